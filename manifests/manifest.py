@@ -1,0 +1,94 @@
+"""The manifest: a table of sentences and a table of clips, so that a change to one leaves the other as it is."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from manifests.config import DataConfig
+from manifests.errors import DataError
+from manifests.files import AnnotationFile
+from manifests.lsmdc import read_lsmdc
+from manifests.plain import read_manifest
+from manifests.rows import Row
+from manifests.splits import assign_splits, clip_of, shuffled, subset
+from manifests.subtitles import read_track
+from manifests.videos import VideoFinder, without_suffix
+
+
+class Sentence(NamedTuple):
+    split: str
+    clip_id: str
+    text: str
+    blanked: str | None
+    """As in `Row`: None for a caption."""
+    span: tuple[int, int] | None
+
+
+class Clip(NamedTuple):
+    clip_id: str
+    video: str
+    """As the annotation names it or, once located, its path under the video folder."""
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+    digest: str | None = None
+    """Of the video file; None while it is not located, and for a missing one."""
+
+
+def read_annotations(files: list[AnnotationFile], root: Path, config: DataConfig) -> tuple[list[Sentence], list[Clip]]:
+    """Sentences in their splits, and the clips that they describe. No video is touched."""
+    rows = [row for file in files for row in _read_file(file, root, config.encoding)]
+    if files[0].kind == "track":  # the same track as .srt and as .vtt counts once
+        rows = list(dict.fromkeys(rows))
+    if not rows:
+        raise DataError(f"{files[0].path} holds no sentences; add rows below the header")
+    names = _video_names(row.video for row in rows)
+    references = {names[row.video]: row.video for row in rows}
+    rows = [row._replace(video=names[row.video]) for row in rows]
+    if config.limit:
+        rows = subset(rows, config.limit, config.seed)
+    rows = assign_splits(rows, config.seed)
+    clips = {
+        (name, start, end): Clip(_clip_id(name, start, end), references[name], start, end)
+        for name, start, end in map(clip_of, rows)
+    }
+    sentences = [
+        Sentence(str(row.split), clips[clip_of(row)].clip_id, row.sentence, row.blanked, row.span) for row in rows
+    ]
+    return sentences, sorted(clips.values(), key=lambda clip: clip.clip_id)
+
+
+def whole_videos(files: Iterable[str], config: DataConfig) -> list[Clip]:
+    """A clip for each file, for a folder without annotations."""
+    names = _video_names(files)
+    return [Clip(names[file], file) for file in sorted(shuffled(names, config.seed)[: config.limit])]
+
+
+def locate(clips: list[Clip], files: Iterable[str], digest: Callable[[str], str]) -> list[Clip]:
+    """Give each clip its file and that file's digest. A clip whose file is missing keeps None."""
+    finder = VideoFinder(files, digest)
+    found = {reference: finder.find(reference) for reference in dict.fromkeys(clip.video for clip in clips)}
+    return [clip._replace(video=file, digest=digest(file)) if (file := found[clip.video]) else clip for clip in clips]
+
+
+def _read_file(file: AnnotationFile, root: Path, encoding: str) -> list[Row]:
+    if file.kind == "track":
+        return read_track(file.path, root, encoding)
+    if file.kind == "manifest":
+        rows = read_manifest(file.path, encoding)
+    else:
+        rows = read_lsmdc(file.path, encoding, with_blanks=file.kind == "fib")
+    return [row._replace(split=file.split) for row in rows] if file.split else rows
+
+
+def _video_names(references: Iterable[str]) -> dict[str, str]:
+    """Each reference without its extension, unless only that tells two videos apart."""
+    stems = {reference: without_suffix(reference) for reference in references}
+    uses = Counter(stem for reference, stem in stems.items() if stem != reference)
+    return {reference: reference if uses[stem] > 1 else stem for reference, stem in stems.items()}
+
+
+def _clip_id(video: str, start: float | None, end: float | None) -> str:
+    if start is None and end is None:
+        return video
+    return f"{video}@{'' if start is None else f'{start:.3f}'}-{'' if end is None else f'{end:.3f}'}"

@@ -1,0 +1,57 @@
+"""Words and blanks inside a sentence."""
+
+import unicodedata
+
+import regex
+
+from manifests.errors import DataError
+
+MAX_SENTENCE_CHARACTERS = 2000
+
+BLANK = regex.compile(r"_{3,}")
+# Unlike `re`, `regex` counts combining marks as letters, so Hindi or Thai words stay whole.
+WORD = regex.compile(r"\w+(?:['’-]\w+)*")
+
+_FUNCTION_WORDS = """
+    a an the this that these those some any each every both either neither no all few many much more most other
+    another such own same i me my mine myself we us our ours ourselves you your yours yourself he him his himself
+    she her hers herself it its itself they them their theirs themselves one someone someone's somebody something
+    who whom whose which what where when why how there here am is are was were be been being have has had having
+    do does did doing will would shall should can could may might must not nor and or but so yet if then than as
+    because while until though although of in on at by for from to into onto with without about above below over
+    under up down out off through between among across along around against before after during behind beside
+    near toward towards upon again once only just very too also now he's she's it's they're there's that's who's
+    isn't aren't doesn't don't can't won't i'm you're we're
+"""
+STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
+
+
+def fold(word: str) -> str:
+    """The form in which answers are compared."""
+    return word.lower().replace("’", "'")
+
+
+def is_content_word(word: str) -> bool:
+    return fold(word) not in STOP_WORDS and any(character.isalpha() for character in word)
+
+
+def clean_sentence(text: str, where: str) -> str:
+    """One Unicode form, single spaces, no invisible characters. `where` names the source in errors."""
+    if len(text) > MAX_SENTENCE_CHARACTERS:
+        raise DataError(
+            f"{where}: the sentence has {len(text):,} characters and the limit is {MAX_SENTENCE_CHARACTERS:,}; split it"
+        )
+    visible = regex.sub("[\u200b\u200e\u200f\u00ad\ufeff]", "", text)
+    return " ".join(unicodedata.normalize("NFC", visible).split())
+
+
+def fill_blanks(blanked: str, answers: list[str]) -> tuple[str, list[tuple[int, int]]]:
+    """Write the answers into their blanks. Returns the sentence and the span of each answer in it."""
+    pieces = [piece.strip() for piece in BLANK.split(blanked)]
+    sentence, spans = pieces[0], []
+    for answer, piece in zip(answers, pieces[1:], strict=True):
+        sentence += " " if sentence else ""
+        spans.append((len(sentence), len(sentence) + len(answer)))
+        touches = not piece or piece[0] in ".,;:!?)"
+        sentence += answer + ("" if touches else " ") + piece
+    return sentence, spans
