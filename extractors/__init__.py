@@ -1,0 +1,15 @@
+"""Pixels to features: decoders, sampling, backbones and the HDF5 stores. Importing this loads no torch."""
+
+from extractors.clips import DecodedClip, decode_clip
+from extractors.config import DecodeConfig, SpatialConfig, TemporalConfig
+from extractors.errors import ExtractorError, VideoError
+
+__all__ = [
+    "DecodeConfig",
+    "DecodedClip",
+    "ExtractorError",
+    "SpatialConfig",
+    "TemporalConfig",
+    "VideoError",
+    "decode_clip",
+]

@@ -1,0 +1,89 @@
+"""What every backbone offers. Each carries its own input size, mean and channel order."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from extractors.sampling import SHOT_FRAMES
+
+_POOLED_FRAMES_PER_SHOT = 4
+
+
+class Features(NamedTuple):
+    vector: Tensor
+    """(B, D): one for each key frame or shot."""
+    grid: Tensor | None = None
+    """(B, regions, C), row by row; from image backbones."""
+
+
+class Normalise(nn.Module):
+    """uint8 RGB (B, 3, H, W) to the network's size, scale and precision."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, size: int, mean: Sequence[float], std: Sequence[float], *, bgr: bool = False) -> None:
+        super().__init__()
+        self.size, self.bgr = size, bgr
+        self.register_buffer("mean", torch.tensor(mean).float().view(3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(std).float().view(3, 1, 1), persistent=False)
+        self.bound = max(max(m, 255 - m) / s for m, s in zip(mean, std, strict=True))
+        """No output is larger in magnitude."""
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        if pixels.shape[-1] != self.size:
+            pixels = functional.interpolate(pixels.float(), (self.size, self.size), mode="bilinear", antialias=True)
+        pixels = pixels.flip(1) if self.bgr else pixels
+        return (pixels.to(self.mean.dtype) - self.mean) / self.std
+
+
+class Backbone(nn.Module):
+    """`forward` takes uint8 RGB: key frames (B, 3, 448, 448), or shots as stored, (B, 3, 16 * 112, 112)."""
+
+    pixels_per_picture: int
+    """How many pixels the network sees for one picture, which sets the batch size."""
+
+    def classify(self, vector: Tensor) -> Tensor | None:
+        """Class scores (B, classes) from `Features.vector`, or None if the weights have no classifier."""
+        raise NotImplementedError
+
+
+class ImageBackbone(Backbone):
+    def __init__(self, size: int, mean: Sequence[float], std: Sequence[float]) -> None:
+        """`mean` and `std` are on the 0-1 scale, as model cards give them."""
+        super().__init__()
+        self.normalise = Normalise(size, [255 * value for value in mean], [255 * value for value in std])
+        self.pixels_per_picture = size * size
+
+    def prepare(self, pixels: Tensor) -> Tensor:
+        return self.normalise(pixels).contiguous(memory_format=torch.channels_last)
+
+
+def regions(maps: Tensor) -> Tensor:
+    """(B, C, H, W) to (B, H * W, C)."""
+    return maps.flatten(2).transpose(1, 2)
+
+
+def split_shots(shots: Tensor) -> Tensor:
+    """Stored shots to (B, 16, 3, 112, 112)."""
+    return shots.unflatten(2, (SHOT_FRAMES, -1)).transpose(1, 2)
+
+
+class PooledShots(Backbone):
+    """An image backbone as the temporal stream: the mean vector of four evenly spaced frames of the shot."""
+
+    def __init__(self, image_backbone: ImageBackbone) -> None:
+        super().__init__()
+        self.image_backbone = image_backbone
+        self.pixels_per_picture = _POOLED_FRAMES_PER_SHOT * image_backbone.pixels_per_picture
+
+    def forward(self, shots: Tensor) -> Features:
+        stride = SHOT_FRAMES // _POOLED_FRAMES_PER_SHOT
+        frames = split_shots(shots)[:, stride // 2 :: stride]
+        return Features(self.image_backbone(frames.flatten(0, 1)).vector.unflatten(0, frames.shape[:2]).mean(1))
+
+    def classify(self, vector: Tensor) -> Tensor | None:
+        return self.image_backbone.classify(vector)

@@ -1,0 +1,60 @@
+"""Any timm model: convolutional, transformer or channels-last."""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor
+
+from extractors.backbones.base import Features, ImageBackbone, regions
+from extractors.backbones.weights import load_strictly, read_file, weights_flag
+from extractors.config import BackboneConfig
+from extractors.errors import ExtractorError
+
+
+class TimmBackbone(ImageBackbone):
+    """The grid is the last feature map, or the patch tokens. The vector is what the classifier would get."""
+
+    def __init__(self, model: Any, size: int) -> None:
+        super().__init__(size, model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+        self.model = model.to(memory_format=torch.channels_last)
+
+    def forward(self, pixels: Tensor) -> Features:
+        maps = self.model.forward_features(self.prepare(pixels))
+        if maps.ndim == 3:
+            grid = maps[:, getattr(self.model, "num_prefix_tokens", 0) :]
+        else:
+            channels_last = getattr(self.model, "output_fmt", "") == "NHWC" or maps.shape[1] != self.model.num_features
+            grid = maps.flatten(1, 2) if channels_last else regions(maps)
+        return Features(self.model.forward_head(maps, pre_logits=True).flatten(1), grid)
+
+    def classify(self, vector: Tensor) -> Tensor | None:
+        head = self.model.get_classifier()
+        head = head[0] if isinstance(head, tuple) else head
+        if isinstance(head, torch.nn.Conv2d):
+            return head(vector[..., None, None]).flatten(1)
+        return head(vector) if self.model.num_classes else None
+
+
+def load_timm(config: BackboneConfig) -> TimmBackbone:
+    name = config.backbone.removeprefix("timm/")
+    try:
+        if not timm.is_model(name):
+            raise RuntimeError("no such architecture")
+        card = timm.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        raise ExtractorError(f"timm has no model {name!r} ({error}); timm.list_pretrained() gives the names") from None
+    options: dict[str, Any] = {"img_size": config.size} if card and card.fixed_input_size else {}
+    if config.weights != "pretrained":
+        model = timm.create_model(name, **options)
+        if config.weights_file:
+            load_strictly(model, read_file(Path(config.weights_file)), config)
+        return TimmBackbone(model, config.size)
+    try:
+        return TimmBackbone(timm.create_model(name, pretrained=True, **options), config.size)
+    except Exception as error:  # the hub's client raises its HTTP library's own errors
+        raise ExtractorError(
+            f"the pretrained weights of {config.backbone} cannot be downloaded ({str(error).splitlines()[0]}); fetch "
+            f"model.safetensors from huggingface.co/{config.backbone} and pass {weights_flag(config)} FILE"
+        ) from None

@@ -1,0 +1,57 @@
+"""One video file to the pictures of its clips. This runs inside a worker process."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from extractors import images
+from extractors.config import DecodeConfig
+from extractors.decord_reader import RefusedError, read_with_decord
+from extractors.errors import VideoError
+from extractors.messages import Failure, Picture, Restart, Video
+from extractors.probe import Timeline, check_whole, probe
+from extractors.repair import reencode
+from extractors.sampling import Slot, choose_frames
+
+Reader = Callable[[Path, list[tuple[Slot, list[int]]], Callable[[], None]], Iterator[tuple[Slot, np.ndarray]]]
+
+
+class Decoder(NamedTuple):
+    config: DecodeConfig
+    scratch: Path
+    alive: Callable[[], None]
+    """Called for each sign of progress."""
+    gpu_reader: Reader | None = None
+
+    def decode(self, video: Video) -> Iterator[Picture | Failure | Restart]:
+        """Try the GPU, then decord, then decord on a re-encoded copy. Raises `VideoError` if all fail."""
+        timeline = probe(video.path, self.alive)
+        for reader in filter(None, (self.gpu_reader, read_with_decord)):
+            try:
+                yield from self._read(reader, video, timeline)
+                return
+            except RefusedError:
+                yield Restart()
+        copy = self.scratch / "copy.mkv"
+        try:
+            reencode(video.path, copy, self.alive)
+            repaired = probe(copy, self.alive)
+            check_whole(repaired.duration, timeline.duration)
+            yield from self._read(read_with_decord, video._replace(path=copy), repaired)
+        except RefusedError as error:
+            raise VideoError(f"damaged: decord cannot read it even after re-encoding ({error})") from None
+        finally:
+            copy.unlink(missing_ok=True)
+
+    def _read(self, reader: Reader, video: Video, timeline: Timeline) -> Iterator[Picture | Failure]:
+        pictures = []
+        for span in video.spans:
+            try:
+                pictures += choose_frames(timeline, span, self.config.fps)
+            except VideoError as error:
+                yield Failure(span.clip_id, str(error), passing=False)
+        if pictures:
+            for slot, picture in reader(video.path, pictures, self.alive):
+                yield Picture(slot, images.encode(picture, self.config.frames))

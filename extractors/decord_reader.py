@@ -1,0 +1,40 @@
+"""The reference decoder: decord, once from the first frame to the last one needed."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import decord
+import numpy as np
+
+from extractors import images
+from extractors.sampling import KEY_FRAME_SIDE, Collector, Slot
+
+
+class RefusedError(Exception):
+    """A decoder cannot read this file, though another may."""
+
+
+def read_with_decord(
+    path: Path, pictures: list[tuple[Slot, list[int]]], alive: Callable[[], None]
+) -> Iterator[tuple[Slot, np.ndarray]]:
+    collector = Collector(pictures, images.shrink_for_shot)
+
+    def wanted_frames() -> Iterator[tuple[int, np.ndarray]]:
+        # decord repeats a frame for each one that it cannot decode. Packed B-frames cost one or two that way.
+        reader = decord.VideoReader(
+            str(path.absolute()), width=KEY_FRAME_SIDE, height=KEY_FRAME_SIDE, num_threads=1, fault_tol=3
+        )
+        if len(reader) < collector.num_frames:
+            raise RefusedError(f"decord finds only {len(reader)} frames")
+        # Only next(): get_batch() and skip_frames() seek, and seeking silently returns wrong frames in AVI.
+        for number in range(collector.num_frames):
+            frame = reader.next()
+            alive()
+            if collector.wants(number):
+                yield number, frame.asnumpy()
+
+    try:
+        for slot, frames in collector.collect(wanted_frames()):
+            yield slot, np.concatenate(frames)
+    except (decord.DECORDError, decord.DECORDLimitReachedError, RuntimeError, AssertionError) as error:
+        raise RefusedError(str(error)) from None

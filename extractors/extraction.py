@@ -1,0 +1,48 @@
+"""A shard of frames to a shard of features."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from extractors import hdf5, images
+from extractors.frame_store import FrameStore
+from extractors.runner import Batch, Runner
+from extractors.sampling import KEY_FRAME_SIDE, SHOT_FRAMES, SHOT_SIDE
+
+
+def extract_shard(
+    runner: Runner, frames: Path, target: Path, *, shots: bool, advance: Callable[[int], object] = lambda count: None
+) -> None:
+    """Store a vector for each key frame or shot and, for key frames, each clip's grid max-pooled over them (Eq. 7)."""
+    with FrameStore(frames) as store, hdf5.create(target, "temporal" if shots else "spatial") as file:
+        entries = store.entries(is_shot=shots)
+        hdf5.write_names(file, "clip_ids", store.clip_ids)
+        file["counts"] = np.bincount(entries["clip"], minlength=len(store.clip_ids))
+        file["times"] = entries["seconds"]
+
+        starts = range(0, len(entries), runner.batch_size)
+        parts = (entries[start : start + runner.batch_size] for start in starts)
+        results = runner.run(Batch(store.read(part), part["clip"]) for part in parts)
+        last_clip, last_grid = -1, np.zeros(())
+        for start, (vectors, clips, grids) in zip(starts, results, strict=True):
+            if start == 0:  # contiguous datasets: a random row reads 30 times faster than from chunks
+                file.create_dataset("vectors", (len(entries), vectors.shape[1]), "<f2")
+                if grids is not None:
+                    file.create_dataset("grids", (len(store.clip_ids), *grids.shape[1:]), "<f2")
+            file["vectors"][start : start + len(vectors)] = vectors
+            if grids is not None:
+                if clips[0] == last_clip:  # the clip began in the batch before
+                    grids[0] = np.maximum(grids[0], last_grid)
+                file["grids"][clips[0] : clips[-1] + 1] = grids
+                last_grid = grids[-1]
+            advance(int(clips[-1]) - last_clip)
+            last_clip = int(clips[-1])
+
+
+def feature_bytes(runner: Runner, *, shots: bool) -> tuple[int, int]:
+    """What one picture's vector and one clip's grid take in a store."""
+    shape = (SHOT_FRAMES * SHOT_SIDE, SHOT_SIDE) if shots else (KEY_FRAME_SIDE, KEY_FRAME_SIDE)
+    black = images.encode(np.zeros((*shape, 3), np.uint8), "lossless")
+    (result,) = runner.run([Batch([black], np.zeros(1, int))])
+    return result.vectors.nbytes, 0 if result.grids is None else result.grids.nbytes

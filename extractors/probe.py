@@ -1,0 +1,117 @@
+"""When each frame of a video is on screen, and whether the file is whole. Nothing is decoded here.
+
+decord cannot tell either: its times in AVI are garbage, and it takes a truncated file for a short one.
+PyAV reads the packets, so a healthy clip still needs no FFmpeg program.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from extractors.errors import VideoError
+
+MAX_PICTURE_SIDE = 8192
+MAX_VIDEO_HOURS = 12
+
+# Playlists and other formats that name further files or URLs are left out on purpose.
+SAFE_INPUT = {
+    "protocol_whitelist": "file",
+    "format_whitelist": "avi,mov,matroska,mpeg,mpegts,mpegvideo,asf,flv,ogg,mxf,mp3,wav,flac,aac",
+}
+
+
+@dataclass(frozen=True)
+class Timeline:
+    times: np.ndarray
+    """Seconds after the first frame at which each frame appears, ascending."""
+    duration: float
+
+
+def check_whole(found_seconds: float, declared_seconds: float) -> None:
+    """A video is truncated when over half a second and over 1% of what it declares are missing."""
+    if declared_seconds - found_seconds > max(0.5, 0.01 * declared_seconds):
+        raise VideoError(f"truncated: {found_seconds:.1f} s of {declared_seconds:.1f} s can be read")
+
+
+@contextmanager
+def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """The container and its video stream. Every way to fail becomes a `VideoError` with a reason."""
+    try:
+        with path.open("rb") as file:
+            if not file.read(1):
+                raise VideoError("the file is empty")
+        # An absolute path is never an option or a URL. Skipping frames spares the probe a tenth of a second in HD.
+        options = {"skip_frame": "nokey"}
+        with av.open(
+            str(path.absolute()), options=options, container_options=SAFE_INPUT, metadata_errors="ignore"
+        ) as container:
+            cover_art = av.stream.Disposition.attached_pic
+            streams = [stream for stream in container.streams.video if not stream.disposition & cover_art]
+            if not streams:
+                raise VideoError("the file has no video stream" + (", only audio" if container.streams.audio else ""))
+            best = container.streams.best("video")
+            yield container, next((stream for stream in streams if stream is best), streams[0])
+    except FileNotFoundError:
+        raise VideoError("the file is missing", passing=True) from None
+    except OSError as error:
+        raise VideoError(f"read error: {error.strerror}", passing=True) from None
+    except av.FFmpegError as error:
+        raise VideoError(f"not a video, or truncated or damaged ({error.strerror})") from None
+
+
+def declared_seconds(container: InputContainer, stream: av.VideoStream) -> float | None:
+    """The video stream's length according to the header, if it gives one."""
+    tick = float(stream.time_base or 0)
+    if container.format.name == "avi":  # for a cut file FFmpeg scales `duration` down, but not `frames`
+        return stream.frames * tick or None
+    if stream.duration:
+        return stream.duration * tick
+    start = (stream.start_time or 0) * tick
+    if (tag := stream.metadata.get("DURATION", "")).count(":") == 2:  # Matroska
+        hours, minutes, seconds = map(float, tag.split(":"))
+        return 3600 * hours + 60 * minutes + seconds - start
+    # The container's length may be that of a longer sound track.
+    return container.duration / av.time_base - start if container.duration and len(container.streams) == 1 else None
+
+
+def probe(path: Path, alive: Callable[[], None] = lambda: None) -> Timeline:
+    with open_video(path) as (container, stream):
+        declared = declared_seconds(container, stream)
+        _check_limits(stream, declared or 0)
+        # AVI stores no presentation times. Its decoding times keep the gaps of dropped frames.
+        is_avi = container.format.name == "avi"
+        ticks, last_ticks = [], 0
+        for packet in container.demux(stream):
+            if packet.size and not packet.is_discard:
+                ticks.append(packet.dts if is_avi else packet.pts)
+                last_ticks = packet.duration or 0
+            alive()
+        if not ticks:
+            raise VideoError("truncated: the file holds no frames")
+        tick = float(stream.time_base or 0)
+        if None in ticks or len(set(ticks)) < 0.9 * len(ticks):
+            times = np.arange(len(ticks)) / float(stream.average_rate or stream.guessed_rate or 25)
+        else:
+            times = np.sort(np.array(ticks)) * tick
+        first = float(times[0])
+        usual_gap = float(np.median(np.diff(times))) if len(times) > 1 else 1 / 25
+        duration = float(times[-1]) - first + max(usual_gap, last_ticks * tick)
+        _check_limits(stream, duration)
+        check_whole(duration + (first if is_avi else 0), declared or 0)
+        return Timeline(times - first, duration)
+
+
+def _check_limits(stream: av.VideoStream, seconds: float) -> None:
+    if stream.codec_context is None:
+        raise VideoError("its codec is not one that FFmpeg can decode")
+    if max(stream.width, stream.height) > MAX_PICTURE_SIDE:
+        raise VideoError(
+            f"the picture is {stream.width}x{stream.height} and the limit is {MAX_PICTURE_SIDE} a side; scale it down"
+        )
+    if seconds > 3600 * MAX_VIDEO_HOURS:
+        raise VideoError(f"the video lasts {seconds / 3600:.1f} hours and the limit is {MAX_VIDEO_HOURS}; cut it up")
