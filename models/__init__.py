@@ -1,0 +1,11 @@
+"""The networks, their training and their scoring. Importing this loads no torch.
+
+Tensor names end in their shapes: B batch, L tokens, T video steps or regions, D features, V answers.
+"""
+
+from models.config import LanguageModelConfig, ModelConfig, TrainConfig
+from models.errors import ModelError
+from models.questions import Question
+from models.variants import VARIANTS, Variant
+
+__all__ = ["VARIANTS", "LanguageModelConfig", "ModelConfig", "ModelError", "Question", "TrainConfig", "Variant"]

@@ -1,0 +1,67 @@
+"""The `[model]`, `[lm]` and `[train]` settings. The defaults are those of the preset `paper`."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field, field_validator
+
+from models.variants import ENSEMBLE, VARIANTS
+
+
+class ModelConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
+    variant: str = "full"
+    """The method: full, text, ensemble, lm, or another row of docs/methods.md."""
+    members: tuple[str, ...] = Field(default=("full", "full", "full"), min_length=1)
+    """The variants of the ensemble, separated by commas. Each repeat of a variant takes the next seed."""
+    embedding_size: int = Field(default=300, ge=1)
+    """c, the size of a word's embedding."""
+    hidden_size: int = Field(default=512, ge=1)
+    """h, the state of each sentence LSTM."""
+    joint_size: int = Field(default=1024, ge=1)
+    """d, the space in which sentence and video are summed."""
+    attention_size: int = Field(default=256, ge=1)
+    """k, the space in which attention compares them."""
+    dropout: float = Field(default=0.3, ge=0, lt=1)
+    """On the embeddings, and before and after W_uq."""
+
+    @field_validator("variant")
+    @classmethod
+    def _known_variant(cls, name: str) -> str:
+        if name not in (*VARIANTS, ENSEMBLE):
+            raise ValueError(f"choose one of {', '.join([*VARIANTS, ENSEMBLE])}")
+        return name
+
+    @field_validator("members", mode="before")
+    @classmethod
+    def _known_members(cls, value: str | tuple[str, ...]) -> tuple[str, ...]:
+        names = tuple(value.replace(",", " ").split() if isinstance(value, str) else value)
+        if not set(names) <= VARIANTS.keys():
+            raise ValueError(f"choose from {', '.join(VARIANTS)}")
+        return names
+
+
+class LanguageModelConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
+    model: str = "FacebookAI/roberta-base"
+    """The masked language model of the lm variants: a Hugging Face name, or a folder."""
+    revision: str | None = None
+    """Its commit, branch or tag. Unset: main, as it was when first fetched."""
+    rank: int = Field(default=8, ge=1)
+    """Rank of the LoRA adapters on the query and value projections."""
+    someone: str = Field(default="John", min_length=1)
+    """What the language model reads in place of LSMDC's SOMEONE."""
+
+
+class TrainConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
+    epochs: int = Field(default=10, ge=0)
+    """Passes over the training blanks. The one that scores best on validation is kept."""
+    batch_size: int = Field(default=512, ge=1)
+    """Blanks per step."""
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    """Seed of the initial weights, the order of the blanks and dropout."""
+    optimizer: Literal["adamw", "adagrad"] = "adamw"
+    """adamw follows one cycle of the learning rate; adagrad, the authors' choice, keeps it constant."""
+    learning_rate: float = Field(default=2e-3, gt=0, allow_inf_nan=False)
+    """The peak learning rate."""
+    weight_decay: float = Field(default=0.1, ge=0, allow_inf_nan=False)
+    """Decoupled for adamw, an L2 penalty for adagrad."""
+    max_gradient_norm: float = Field(default=1.0, gt=0)
+    """Gradients are scaled down to this norm."""

@@ -1,0 +1,2 @@
+class ModelError(Exception):
+    """A model that cannot be built, loaded or trained. The message says what to do."""

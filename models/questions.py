@@ -1,0 +1,32 @@
+"""What a model is asked. The answers are not part of it, so none can leak into the input."""
+
+from typing import NamedTuple
+
+
+class Question(NamedTuple):
+    pieces: tuple[str, ...]
+    """The raw text before, between and after the sentence's blanks."""
+    target: int = 0
+    """Which blank is asked for."""
+    clip_id: str = ""
+    sentence: int = 0
+    """Shared by the questions about one sentence."""
+
+    def fragments(self) -> tuple[str, str]:
+        """The text left and right of the blank. Other blanks are left out: the paper's masking."""
+        return " ".join(self.pieces[: self.target + 1]), " ".join(self.pieces[self.target + 1 :])
+
+    def subdivided(self) -> "Question":
+        """Only the text up to the neighbouring blanks: the paper's subdivision."""
+        return self._replace(pieces=self.pieces[self.target : self.target + 2], target=0)
+
+    def with_blank_filled(self, blank: int, word: str) -> "Question":
+        """The same question once another blank of its sentence is known."""
+        before, (left, right, *after) = self.pieces[:blank], self.pieces[blank:]
+        return self._replace(pieces=(*before, left + word + right, *after), target=self.target - (blank < self.target))
+
+
+def ask(pieces: tuple[str, ...], clip_id: str, sentence: int, mode: str) -> list[Question]:
+    """A question for each blank of a sentence, under the `blanks.mode` that the model is trained with."""
+    questions = [Question(pieces, target, clip_id, sentence) for target in range(len(pieces) - 1)]
+    return [question.subdivided() for question in questions] if mode == "subdivision" else questions
