@@ -10,8 +10,8 @@ from extractors import images
 from extractors.config import DecodeConfig
 from extractors.decord_reader import RefusedError, read_with_decord
 from extractors.errors import VideoError
-from extractors.messages import Failure, Picture, Restart, Video
-from extractors.probe import Timeline, check_whole, probe
+from extractors.messages import Failure, Length, Message, Picture, Restart, Video
+from extractors.probe import Timeline, check_whole, declared_seconds, open_video, probe
 from extractors.repair import reencode
 from extractors.sampling import Slot, choose_frames
 
@@ -25,8 +25,12 @@ class Decoder(NamedTuple):
     """Called for each sign of progress."""
     gpu_reader: Reader | None = None
 
-    def decode(self, video: Video) -> Iterator[Picture | Failure | Restart]:
+    def decode(self, video: Video) -> Iterator[Message]:
         """Try the GPU, then decord, then decord on a re-encoded copy. Raises `VideoError` if all fail."""
+        if not video.spans:
+            with open_video(video.path) as opened:
+                yield Length(declared_seconds(*opened) or 0.0)
+            return
         timeline = probe(video.path, self.alive)
         for reader in filter(None, (self.gpu_reader, read_with_decord)):
             try:

@@ -1,14 +1,13 @@
 """A shard of frames to a shard of features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from extractors import hdf5, images
+from extractors import hdf5
 from extractors.frame_store import FrameStore
 from extractors.runner import Batch, Runner
-from extractors.sampling import KEY_FRAME_SIDE, SHOT_FRAMES, SHOT_SIDE
 
 
 def extract_shard(
@@ -40,9 +39,16 @@ def extract_shard(
             last_clip = int(clips[-1])
 
 
-def feature_bytes(runner: Runner, *, shots: bool) -> tuple[int, int]:
-    """What one picture's vector and one clip's grid take in a store."""
-    shape = (SHOT_FRAMES * SHOT_SIDE, SHOT_SIDE) if shots else (KEY_FRAME_SIDE, KEY_FRAME_SIDE)
-    black = images.encode(np.zeros((*shape, 3), np.uint8), "lossless")
-    (result,) = runner.run([Batch([black], np.zeros(1, int))])
-    return result.vectors.nbytes, 0 if result.grids is None else result.grids.nbytes
+def estimate_features(runner: Runner, frames: Sequence[Path], *, shots: bool) -> int:
+    """The bytes that the features of these stores will take, from the output for one picture."""
+    num_pictures = num_clips = 0
+    sample: list[bytes] = []
+    for path in frames:
+        with FrameStore(path) as store:
+            entries = store.entries(is_shot=shots)
+            num_pictures, num_clips = num_pictures + len(entries), num_clips + len(store.clip_ids)
+            sample = sample or store.read(entries[:1])
+    if not sample:
+        return 0
+    (result,) = runner.run([Batch(sample, np.zeros(1, int))])
+    return num_pictures * result.vectors.nbytes + (0 if result.grids is None else num_clips * result.grids.nbytes)

@@ -27,6 +27,12 @@ class Failure(NamedTuple):
     """Whether another try may succeed."""
 
 
+class Length(NamedTuple):
+    """The answer to a video without spans: how long its header says it is."""
+
+    seconds: float
+
+
 class Restart:
     """Voids all that came for this video: another decoder starts it over."""
 
@@ -35,4 +41,4 @@ class Finished:
     """The last message about a video."""
 
 
-Message = Picture | Failure | Restart | Finished
+Message = Picture | Failure | Length | Restart | Finished

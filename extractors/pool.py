@@ -81,7 +81,7 @@ class DecoderPool:
     """`workers` has an entry for each process: the number of its GPU, or None for decord."""
 
     def __init__(self, config: DecodeConfig, workers: Sequence[int | None] = (None,)) -> None:
-        self._config = config
+        self.config = config
         self._inbox: queue.SimpleQueue[tuple[Video, _Outbox] | None] = queue.SimpleQueue()
         self._closed = threading.Event()
         self._processes: dict[int, _Process] = {}
@@ -141,7 +141,7 @@ class DecoderPool:
 
     def _decode_one(self, index: int, gpu: int | None, video: Video) -> Iterator[Message]:
         process = self._processes.get(index) or self._start(index, gpu)
-        timeout_seconds = self._config.timeout_seconds
+        timeout_seconds = self.config.timeout_seconds
         with contextlib.suppress(OSError):
             timeout_seconds += video.path.stat().st_size / _INDEXED_BYTES_PER_SECOND
         try:
@@ -163,7 +163,7 @@ class DecoderPool:
                 self._retire(index)
 
     def _start(self, index: int, gpu: int | None) -> _Process:
-        process = self._processes[index] = _Process(self._config, gpu)
+        process = self._processes[index] = _Process(self.config, gpu)
         if self._closed.is_set():
             process.kill()
         try:

@@ -8,10 +8,10 @@ from pathlib import Path
 import av
 from PIL import Image, ImageDraw
 
-NUM_CLIPS = 360
+NUM_CLIPS = 252
 _CLIPS_PER_MOVIE = 20
 _SIDE_PIXELS = 128
-_FRAME_RATE = 16
+_FRAME_RATE = 24
 _NUM_FRAMES = 32
 
 _COLOURS = {
@@ -43,7 +43,7 @@ def render_demo(
         split = {10: "val", 11: "val", 12: "test", 13: "test"}.get(number * 14 // num_clips, "training")
         movie = f"{number // _CLIPS_PER_MOVIE + 1:04d}_Shapes"
         seconds = 3 * (number % _CLIPS_PER_MOVIE)
-        start, end = f"00.00.{seconds:02d}.000", f"00.00.{seconds + 2:02d}.000"
+        start, end = f"00.00.{seconds:02d}.000", f"00.00.{seconds + 1:02d}.333"
         clip_id, scene = f"{movie}_{start}-{end}", next(scenes)
         _write_clip(folder / "videos" / movie / f"{clip_id}.avi", _frames(rng, **scene))
         for template, (slot, answer) in itertools.product(rng.sample(_TEMPLATES, 2), scene.items()):

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +36,13 @@ def train(
     cores: int = 1,
     checkpoint: Path | None = None,
     advance: Advance = lambda count: None,
-    on_epoch: Callable[[Epoch], object] = lambda epoch: None,
+    skip: Advance = lambda count: None,
     graphs: bool | None = None,
 ) -> tuple[Network, list[Epoch]]:
-    """The best network, calibrated, and a line for each epoch. Goes on from `checkpoint` if that file is there."""
+    """The best network, calibrated, and a line for each epoch. Goes on from `checkpoint` if that file is there.
+
+    `advance` is told of the blanks trained on, and `skip` of those that an earlier run has done.
+    """
     torch.manual_seed(config.seed)
     network = Network(blueprint).to(bank.device)
     if graphs is None:  # a language model's code branches on its input, which a graph cannot replay
@@ -50,11 +52,11 @@ def train(
         trainer = _Trainer(network, config, training, validation, bank, graphs)
         if not (checkpoint and trainer.resume(checkpoint)):
             trainer.start()
+        skip(len(training.questions) * (len(trainer.history) - 1 if trainer.step else config.epochs))
         while trainer.step and len(trainer.history) <= config.epochs:
             trainer.run_epoch(advance)
             if checkpoint:
                 trainer.save(checkpoint)
-            on_epoch(trainer.history[-1])
     network.load_own_state(trainer.best_state)
     network.temperature.fill_(best_epoch(trainer.history)["temperature"])
     return network.eval(), trainer.history

@@ -1,0 +1,33 @@
+"""Doing one stage of a run, the same way under Luigi and in a Slurm job."""
+
+from pipeline import registry, results
+from pipeline.run import Run
+from pipeline.settings import Part
+from pipeline.stages.base import Stage
+from pipeline.stages.decode import Decode
+
+
+def execute(run: Run, stage: Stage, part: Part | None = None, *, prepared: bool = False) -> None:
+    """`prepared` says that the run's weights were already fetched and tried."""
+    with registry.lease(run):
+        registry.register(run)
+        if stage.name not in ("BuildManifest", "BuildBlanks"):
+            results.check_failures(run)
+        if isinstance(stage, Decode) and not prepared and not stage.complete(part):
+            run.prepare()  # a bad weights file must not wait for hours of decoding to be noticed
+        stage.build(part)
+
+
+def finish(run: Run) -> None:
+    """The goal is reached: record the run and show its results."""
+    registry.register(run)
+    results.check_failures(run)
+    for stage in run.stages:
+        for output in stage.outputs:
+            output.refresh_times()
+    results.publish(run)
+
+
+def is_finished(run: Run) -> bool:
+    entry = registry.entry_path(run.settings.cachedir, run.settings.run.workdir, run.id)
+    return results.is_published(run) and entry.exists() and not results.too_many_failures(run)

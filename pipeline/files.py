@@ -1,0 +1,75 @@
+"""Small files that appear whole or not at all, and carry a format version."""
+
+import csv
+import hashlib
+import io
+import json
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import PipelineError
+
+FORMAT = 1
+
+
+def digest(value: object) -> str:
+    """A short key for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name that becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex[:12]}.part")
+    try:
+        yield temporary
+        os.replace(temporary, path)  # noqa: PTH105
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: dict[str, Any], indent: int | None = None) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps({"format": FORMAT, **content}, indent=indent, default=str) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    content = json.loads(path.read_bytes())
+    if (version := content.pop("format")) > FORMAT:
+        raise PipelineError(f"{path} has format {version}, from a newer vfib than this ({FORMAT}); upgrade vfib")
+    return content
+
+
+def read_json_if_whole(path: Path) -> dict[str, Any] | None:
+    """None for a file that is missing or damaged."""
+    try:
+        return read_json(path)
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+        return None
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(header)
+    for row in rows:
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") else cell for cell in row
+        )
+    return text.getvalue()
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(csv_text(header, rows), encoding="utf-8", errors="backslashreplace")

@@ -1,0 +1,62 @@
+"""The rows of the paper's Tables 1 and 2, with the accuracies that it reports on LSMDC."""
+
+from typing import NamedTuple
+
+
+class PaperRow(NamedTuple):
+    group: str
+    variant: str | None
+    """None for a figure that is only quoted."""
+    accuracy: float | None
+    mode: str = "single"
+    quoted_name: str = ""
+
+
+def _quoted(group: str, name: str, accuracy: float) -> PaperRow:
+    return PaperRow(group, None, accuracy, quoted_name=name)
+
+
+TABLE_1 = (
+    PaperRow("Text only", "random", 0.006),
+    PaperRow("Text only", "lstm-left", 0.155),
+    PaperRow("Text only", "lstm-right", 0.165),
+    PaperRow("Text only", "bilstm", 0.320),
+    PaperRow("Text only", "text-one-stage", 0.340),
+    PaperRow("Text only", "text", 0.367),
+    _quoted("Text only", "Human, text only", 0.302),
+    PaperRow("Video only", "video", 0.055),
+    PaperRow("Text + video", "moviefib-2d", 0.349),
+    PaperRow("Text + video", "moviefib-c3d", 0.345),
+    _quoted("Text + video", "GoogLeNet-2D, fine-tuned", 0.353),
+    _quoted("Text + video", "GoogLeNet-2D + C3D, fine-tuned", 0.357),
+    PaperRow("Text + video", "video-text", 0.341),
+    PaperRow("Text + video", "two-videos-text", 0.350),
+    PaperRow("Text + video", "ask-your-neurons", 0.332),
+    _quoted("Text + video", "SNUVL", 0.380),
+    _quoted("Text + video", "SNUVL, ensemble", 0.407),
+    _quoted("Text + video", "Human, with video", 0.687),
+    PaperRow("The paper's model", "no-attention", 0.378),
+    PaperRow("The paper's model", "no-spatial", 0.390),
+    PaperRow("The paper's model", "no-temporal", 0.392),
+    PaperRow("The paper's model", "no-second-stage", 0.396),
+    PaperRow("The paper's model", "no-lr-rl", 0.387),
+    PaperRow("The paper's model", "full", 0.406),
+    PaperRow("The paper's model", "ensemble", 0.434),
+)
+
+TABLE_2 = (
+    PaperRow("Baselines", "random", 0.006, "masking"),
+    PaperRow("Baselines", "lstm-left", 0.104, "masking"),
+    PaperRow("Baselines", "bilstm", 0.156, "masking"),
+    PaperRow("Baselines", "two-videos-text", 0.136, "subdivision"),
+    PaperRow("Baselines", "two-videos-text", 0.177, "masking"),
+    PaperRow("The paper's model", "text", 0.136, "subdivision"),
+    PaperRow("The paper's model", "full", 0.148, "subdivision"),
+    PaperRow("The paper's model", "text", 0.180, "masking"),
+    PaperRow("The paper's model", "full", 0.201, "masking"),
+)
+
+
+def row_for(variant: str, mode: str) -> PaperRow:
+    rows = (row for row in (*TABLE_1, *TABLE_2) if (row.variant, row.mode) == (variant, mode))
+    return next(rows, PaperRow("Beyond the paper", variant, None, mode))

@@ -1,0 +1,58 @@
+"""The paper's Fig. 7: the spatial map smoothed over a key frame, and the shots coloured by temporal attention."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from PIL import Image, ImageDraw, ImageFilter
+
+from extractors import images
+from extractors.frame_store import FrameStore
+from extractors.sampling import SHOT_FRAMES, SHOT_SIDE
+
+_SIDE = 280
+_SHOTS_PER_ROW = 5
+_BAR = 22
+_GAP = 6
+
+
+def attention_picture(frames: Path, clip_id: str, attention: dict[str, np.ndarray]) -> Image.Image:
+    """`attention` has one blank's weights over `grid`, over `shots`, or both."""
+    with FrameStore(frames) as store:
+        key_frames = store.entries(is_shot=False, clip_id=clip_id)
+        (key_frame,) = store.read(key_frames[len(key_frames) // 2 :][:1])
+        shots = store.read(store.entries(is_shot=True, clip_id=clip_id))
+    frame = Image.fromarray(images.decode(key_frame)).resize((_SIDE, _SIDE))
+    panels = [[frame, _spotlight(frame, attention["grid"])] if "grid" in attention else [frame]]
+    if "shots" in attention:
+        weights = attention["shots"][: len(shots)].astype(float)
+        tiles = [_shot_tile(shot, weight, weights.max()) for shot, weight in zip(shots, weights, strict=True)]
+        panels += [tiles[at : at + _SHOTS_PER_ROW] for at in range(0, len(tiles), _SHOTS_PER_ROW)]
+    picture = Image.new("RGB", (2 * _SIDE + _GAP, sum(row[0].height + _GAP for row in panels) - _GAP), "white")
+    top = 0
+    for row in panels:
+        for at, panel in enumerate(row):
+            picture.paste(panel, (at * (panel.width + _GAP), top))
+        top += row[0].height + _GAP
+    return picture
+
+
+def _spotlight(frame: Image.Image, weights: np.ndarray) -> Image.Image:
+    side = math.isqrt(len(weights))
+    grid = weights[: side * side].astype(float).reshape(side, side)
+    mask = Image.fromarray((255 * grid / max(grid.max(), 1e-9)).astype(np.uint8))
+    mask = mask.resize(frame.size, Image.Resampling.BILINEAR).filter(ImageFilter.GaussianBlur(_SIDE / side / 3))
+    light = np.asarray(mask, float)[..., None]
+    return Image.fromarray((np.asarray(frame) * (0.12 + 0.88 * light / max(light.max(), 1))).astype(np.uint8))
+
+
+def _shot_tile(shot: bytes, weight: float, largest: float) -> Image.Image:
+    side = (2 * _SIDE + 2 * _GAP) // _SHOTS_PER_ROW - _GAP
+    middle = images.decode(shot).reshape(SHOT_FRAMES, SHOT_SIDE, SHOT_SIDE, 3)[SHOT_FRAMES // 2]
+    share = weight / max(largest, 1e-9)
+    tile = Image.new("RGB", (side, side + _BAR), tuple(int(255 * part) for part in colormaps["cividis"](share)[:3]))
+    tile.paste(Image.fromarray(middle).resize((side, side)))
+    colour = "black" if share > 0.55 else "white"
+    ImageDraw.Draw(tile).text((side / 2, side + _BAR / 2), f"{weight:.0%}", colour, anchor="mm", font_size=14)
+    return tile

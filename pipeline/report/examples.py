@@ -1,0 +1,82 @@
+"""Single blanks and words that the report shows."""
+
+import io
+from typing import Any
+
+import pandas as pd
+
+from pipeline.report.attention import attention_picture
+from pipeline.report.charts import data_url
+from pipeline.report.material import Material, Result
+
+_EXAMPLES_OF_EACH_KIND = 3
+_WORDS_SHOWN = 8
+_MIN_BLANKS_PER_WORD = 3
+
+
+def attention_examples(material: Material, result: Result) -> list[dict[str, Any]]:
+    """Right and wrong answers, drawn at random from different clips, not picked for their looks."""
+    attention = result.attention()
+    blanks = result.blanks[result.blanks["clip_id"].isin(list(material.frames))].sample(frac=1, random_state=0)
+    examples = []
+    for correct in (True, False):
+        chosen = blanks[blanks["correct"] == correct].drop_duplicates("clip_id").head(_EXAMPLES_OF_EACH_KIND)
+        for at, blank in zip(chosen.index, chosen.to_dict("records"), strict=True):
+            weights = {stream: values[at] for stream, values in attention.items()}
+            buffer = io.BytesIO()
+            attention_picture(material.frames[blank["clip_id"]], blank["clip_id"], weights).save(
+                buffer, "JPEG", quality=85
+            )
+            examples.append(
+                {**{str(key): value for key, value in blank.items()}, "picture": data_url(buffer.getvalue(), "jpeg")}
+            )
+    return examples
+
+
+def word_effects(material: Material) -> dict[str, Any] | None:
+    """Accuracy by answer, against the same model without video if there is one, and else with shuffled videos."""
+    main = material.main
+    control_name = "lm-text" if main.metrics["variant"] == "lm" else "text"
+    controls = [
+        result
+        for result in material.results
+        if (result.metrics["variant"], result.metrics["mode"]) == (control_name, main.metrics["mode"])
+    ]
+    without = controls[0].blanks["correct"] if controls else main.blanks["correct_shuffled"]
+    if not main.metrics["backbones"] or without.isna().any():
+        return None
+    table = pd.DataFrame(
+        {"word": main.blanks["answer"], "video": main.blanks["correct"], "control": without.astype(bool)}
+    )
+    words = table.groupby("word").agg(blanks=("video", "size"), video=("video", "mean"), control=("control", "mean"))
+    words = words[words["blanks"] >= _MIN_BLANKS_PER_WORD].reset_index()
+    words["gained"] = ((words["video"] - words["control"]) * words["blanks"]).round().astype(int)
+    return {
+        "control": control_name if controls else "shuffled videos",
+        "helps": words[words["gained"] > 0].nlargest(_WORDS_SHOWN, "gained").to_dict("records"),
+        "hurts": words[words["gained"] < 0].nsmallest(_WORDS_SHOWN, "gained").to_dict("records"),
+    }
+
+
+def multiple_blank_examples(material: Material) -> list[dict[str, Any]]:
+    """The paper's Fig. 8: a few sentences with several blanks, method by method."""
+    results = [result for result in material.results if result.metrics["mode"] != "single"]
+    if not results:
+        return []
+    blanks = results[0].blanks
+    several = blanks[blanks["blank"] == 2].sample(frac=1, random_state=0).drop_duplicates("clip_id")
+    examples = []
+    for sentence in several.head(_EXAMPLES_OF_EACH_KIND).to_dict("records"):
+        rows = blanks["number"] == sentence["number"]
+        guesses = {
+            result.label: result.blanks[rows][["prediction", "correct"]].to_numpy().tolist() for result in results
+        }
+        examples.append(
+            {
+                "sentence": sentence["sentence"],
+                "clip_id": sentence["clip_id"],
+                "answers": list(blanks[rows]["answer"]),
+                "guesses": guesses,
+            }
+        )
+    return examples

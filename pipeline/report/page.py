@@ -1,0 +1,75 @@
+"""Putting the page together."""
+
+from pathlib import Path
+
+import jinja2
+
+from pipeline.report import charts, examples, tables
+from pipeline.report.material import Material, Result
+
+_FEATURED = ("text", "no-attention", "full", "lm-zero-shot", "lm-text", "lm")
+_LINES_PER_CHART = 8
+
+
+def caveat(material: Material) -> str:
+    """Why the measured column cannot be set against the paper's, or nothing if it can."""
+    reasons = {
+        "the data is not the whole LSMDC benchmark": not material.is_lsmdc,
+        "the backbones have random weights": any(result.metrics["random_weights"] for result in material.results),
+        "the paper reports the test split": material.split != "test",
+    }
+    found = " and ".join(reason for reason, holds in reasons.items() if holds)
+    return f"The measured figures and the paper's are not comparable: {found}." if found else ""
+
+
+def write_report(material: Material, folder: Path) -> None:
+    lines = [tables.make_line(row, result, material.split) for row, result in material.rows]
+    numbered = {
+        1: [line for line in lines if line.mode == "single"],
+        2: [line for line in lines if line.mode != "single"],
+    }
+    numbered = {number: table for number, table in numbered.items() if table}
+    for number, table in numbered.items():
+        (folder / f"table{number}.csv").write_text(tables.to_csv(table), encoding="utf-8")
+        (folder / f"table{number}.tex").write_text(tables.to_latex(table, caveat(material)), encoding="utf-8")
+
+    featured = _featured(material)
+    trained = [result for result in material.results if len(result.history) > 1]
+    groups = [trained[at : at + _LINES_PER_CHART] for at in range(0, len(trained), _LINES_PER_CHART)]
+    attending = [
+        result for result in featured if result.metrics["variant"] in ("full", "lm") or result is material.main
+    ]
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    page = environment.get_template("page.html").render(
+        material=material,
+        scores=material.main.metrics[material.split],
+        caveat=caveat(material),
+        tables=numbered,
+        curves=[
+            (
+                charts.learning_curves(group, "loss", "training loss"),
+                charts.learning_curves(group, "val_accuracy", "validation accuracy"),
+            )
+            for group in groups
+        ],
+        by_position=charts.by_position(featured),
+        by_frequency=charts.by_frequency(featured),
+        coverage=charts.coverage(featured),
+        words=examples.word_effects(material),
+        attention={
+            result.label: examples.attention_examples(material, result) for result in attending if result.attention()
+        },
+        figure_6=material.blanks_per_sentence and charts.blanks_per_sentence(material.blanks_per_sentence),
+        figure_8=examples.multiple_blank_examples(material),
+    )
+    (folder / "report.html").write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _featured(material: Material) -> list[Result]:
+    """The few results that the charts compare: all of a short list, and the main ones of the paper's tables."""
+    alike = [result for result in material.results if result.metrics["mode"] == material.main.metrics["mode"]]
+    if len(alike) <= len(_FEATURED):
+        return alike
+    return [result for result in alike if result.metrics["variant"] in _FEATURED or result is material.main]
