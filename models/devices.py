@@ -1,6 +1,6 @@
 """Precision and threads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -17,10 +17,13 @@ def autocast(device: torch.device) -> torch.autocast:
 
 
 @contextmanager
-def threads_for(network: Network, cores: int) -> Iterator[None]:
+def threads_for(networks: Sequence[Network], cores: int) -> Iterator[None]:
     """A small network gets one thread: more gain little, and would make its sums depend on the number of cores."""
     before = torch.get_num_threads()
-    small = sum(parameter.numel() for parameter in network.parameters()) < _SINGLE_THREAD_PARAMETERS
+    small = (
+        max(sum(parameter.numel() for parameter in network.parameters()) for network in networks)
+        < _SINGLE_THREAD_PARAMETERS
+    )
     torch.set_num_threads(1 if small else cores)
     try:
         yield

@@ -11,7 +11,6 @@ import safetensors.torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from models.config import LanguageModelConfig
 from models.errors import ModelError
 from models.network import Network
 from models.parts import Blueprint
@@ -61,14 +60,21 @@ def save_networks(path: Path, networks: Sequence[Network], **facts: Any) -> None
     write_tensors(path, groups, {"members": [net.blueprint.model_dump(mode="json") for net in networks], **facts})
 
 
-def load_networks(path: Path, lm: LanguageModelConfig | None = None) -> tuple[list[Network], dict[str, Any]]:
-    """The file's networks, in evaluation mode on the CPU, and its other facts. `lm` says where that model is now."""
+def load_networks(path: Path, language_model: str | None = None) -> tuple[list[Network], dict[str, Any]]:
+    """The file's networks, in evaluation mode on the CPU, and its other facts.
+
+    `language_model` says where a language model that has moved is now.
+    """
     groups, facts = read_tensors(path)
     networks = []
     try:
         for at, member in enumerate(facts.pop("members")):
             blueprint = Blueprint.model_validate(member)
-            network = Network(blueprint.model_copy(update={"lm": lm}) if lm and blueprint.lm else blueprint)
+            if language_model and blueprint.lm:
+                blueprint = blueprint.model_copy(
+                    update={"lm": blueprint.lm.model_copy(update={"model": language_model})}
+                )
+            network = Network(blueprint)
             network.load_own_state(groups[str(at)])
             networks.append(network.eval())
     except (KeyError, ValidationError, RuntimeError) as error:

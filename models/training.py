@@ -48,7 +48,7 @@ def train(
     if graphs is None:  # a language model's code branches on its input, which a graph cannot replay
         graphs = bank.device.type == "cuda" and blueprint.lm is None
     on_device = torch.cuda.device(bank.device) if bank.device.type == "cuda" else contextlib.nullcontext()
-    with threads_for(network, cores), on_device:
+    with threads_for([network], cores), on_device:
         trainer = _Trainer(network, config, training, validation, bank, graphs)
         if not (checkpoint and trainer.resume(checkpoint)):
             trainer.start()

@@ -1,0 +1,87 @@
+"""Finding a language model's files, and the revision that they are. Only `fetch` downloads anything."""
+
+import hashlib
+import importlib.util
+import re
+from functools import cache
+from pathlib import Path
+
+from models.config import LanguageModelConfig
+from models.errors import ModelError
+
+_SMALL_FILES = ("*.json", "*.txt", "*.model")
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+"""In order of preference. transformers reads the second with `weights_only`."""
+
+
+def require_extra() -> None:
+    if missing := [name for name in ("transformers", "peft") if not importlib.util.find_spec(name)]:
+        raise ModelError(f'the lm variants need {" and ".join(missing)}; run `pip install ".[lm]"` in the checkout')
+
+
+@cache
+def pin(config: LanguageModelConfig) -> LanguageModelConfig:
+    """With the revision as a commit: the one on this machine if there is one, so that offline nodes agree."""
+    require_extra()
+    if Path(config.model).is_dir() or re.fullmatch("[0-9a-f]{40}", config.revision or ""):
+        return config
+    import huggingface_hub
+
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(config.model, "config.json", revision=config.revision)
+        if isinstance(cached, str):
+            return config.model_copy(update={"revision": Path(cached).parent.name})
+        url = huggingface_hub.hf_hub_url(config.model, "config.json", revision=config.revision)
+        return config.model_copy(update={"revision": huggingface_hub.get_hf_file_metadata(url).commit_hash})
+    except Exception as error:  # the hub's client raises its HTTP library's own errors
+        raise _unavailable(config, error) from None
+
+
+def identify(config: LanguageModelConfig) -> str:
+    """What a pinned model is, wherever it lies."""
+    folder = Path(config.model)
+    if not folder.is_dir():
+        return f"{config.model}@{config.revision}"
+    paths = sorted(path for pattern in (*_SMALL_FILES, *_WEIGHTS) for path in folder.glob(pattern))
+    return "folder " + _digest(tuple((path, path.stat().st_size, path.stat().st_mtime_ns) for path in paths))
+
+
+@cache
+def _digest(files: tuple[tuple[Path, int, int], ...]) -> str:
+    total = hashlib.sha256()
+    for path, _, _ in files:
+        with path.open("rb") as file:
+            total.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()[:16]
+
+
+def fetch(config: LanguageModelConfig) -> Path:
+    """The folder with the model's files, downloaded if they are not here yet."""
+    require_extra()
+    if Path(config.model).is_dir():
+        return Path(config.model)
+    import huggingface_hub
+
+    commit = pin(config).revision
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(config.model, "config.json", revision=commit)
+        folder = Path(cached).parent if isinstance(cached, str) else None
+        for pattern in _WEIGHTS:
+            if folder and any(any(folder.glob(weights)) for weights in _WEIGHTS):
+                break
+            patterns = [*_SMALL_FILES, pattern]
+            folder = Path(huggingface_hub.snapshot_download(config.model, revision=commit, allow_patterns=patterns))
+        # Downloading by commit leaves no note of the branch, which `pin` needs on a node without a network.
+        if config.revision != commit:
+            huggingface_hub.hf_hub_download(config.model, "config.json", revision=config.revision)
+    except Exception as error:
+        raise _unavailable(config, error) from None
+    assert folder is not None
+    return folder
+
+
+def _unavailable(config: LanguageModelConfig, error: Exception) -> ModelError:
+    return ModelError(
+        f"the language model {config.model} is not a folder and cannot be fetched ({str(error).strip().splitlines()[0]}); "
+        "download it from huggingface.co on another machine and pass --lm-model FOLDER"
+    )
