@@ -11,11 +11,17 @@ def execute(run: Run, stage: Stage, part: Part | None = None, *, prepared: bool 
     """`prepared` says that the run's weights were already fetched and tried."""
     with registry.lease(run):
         registry.register(run)
-        if stage.name not in ("BuildManifest", "BuildBlanks"):
-            results.check_failures(run)
         if isinstance(stage, Decode) and not prepared and not stage.complete(part):
-            run.prepare()  # a bad weights file must not wait for hours of decoding to be noticed
+            check_before_slow_work(run)
+        elif stage.name not in ("BuildManifest", "BuildBlanks"):
+            results.check_failures(run)
         stage.build(part)
+
+
+def check_before_slow_work(run: Run) -> None:
+    """Missing clips or a bad weights file must not wait for hours of decoding to be noticed."""
+    results.check_failures(run)
+    run.prepare()
 
 
 def finish(run: Run) -> None:

@@ -42,11 +42,13 @@ def options() -> Iterator[Option]:
             yield Option(section, key, text.replace("%", "%%"), field.annotation is bool)
 
 
-def add_flags(parser: argparse.ArgumentParser, sections: tuple[str, ...] = tuple(SECTIONS)) -> None:
-    """Every flag is accepted, so that a run's command line can be pasted. Help shows those of `sections`."""
+def add_flags(parser: argparse.ArgumentParser, shown: tuple[str, ...]) -> None:
+    """Every flag is accepted, so that a run's command line can be pasted. Help has those that begin as one of `shown`."""
     for option in options():
-        shown = option.help if option.section in sections else argparse.SUPPRESS
-        parser.add_argument(flag(option.section, option.key), help=shown, **option.parser_options())
+        name = flag(option.section, option.key)
+        parser.add_argument(
+            name, help=option.help if name.startswith(shown) else argparse.SUPPRESS, **option.parser_options()
+        )
 
 
 def read_settings(arguments: argparse.Namespace | None = None) -> Settings:

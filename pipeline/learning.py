@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from extractors.feature_store import FeatureStore, StreamView
 from manifests.blanks import BlankSentence, answer_list
-from models import VARIANTS, LanguageModelConfig
+from models import VARIANTS
 from models.devices import threads_for
 from models.evaluation import ensemble_temperature, evaluate
 from models.features import FeatureBank
@@ -94,7 +94,7 @@ def evaluate_networks(
     context: Context,
     label: str,
     settings: Settings,
-    models: Sequence[tuple[Path, LanguageModelConfig | None]],
+    models: Sequence[Path],
     rows: list[BlankSentence],
     files: FeatureFiles,
     failed: set[str],
@@ -103,14 +103,13 @@ def evaluate_networks(
     folder: Path,
 ) -> None:
     """Write metrics.json and predictions.csv and, for the report, the exact rows and the attention of each split."""
-    networks = [network.to(device) for path, lm in models for network in load_networks(path, lm)[0]]
+    networks = [network.to(device) for path in models for network in load_networks(path, settings.lm.model)[0]]
     bank = open_bank(files, [row.clip_id for row in rows if row.split != "train"], device)
     chosen = {split: examples(rows, split, settings.blanks.mode) for split in settings.evaluate.splits}
     frequency = Counter(answer for row in rows if row.split == "train" for answer in row.answers())
     total = sum(len(held_out.answers) for held_out in chosen.values()) * len(networks) * (2 if files else 1)
     metrics, table = dict(facts), []
-    largest = max(networks, key=lambda network: sum(parameter.numel() for parameter in network.parameters()))
-    with threads_for(largest, context.cores), context.progress(label, total, "blanks") as progress:
+    with threads_for(networks, context.cores), context.progress(label, total, "blanks") as progress:
         temperature = ensemble_temperature(networks, examples(rows, "val", settings.blanks.mode), bank)
         for split, held_out in chosen.items():
             metrics[split], columns, attention = evaluate(networks, held_out, bank, temperature, progress.advance)

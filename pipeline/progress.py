@@ -64,6 +64,6 @@ class Progress(AbstractContextManager["Progress"]):
         elapsed = time.monotonic() - self._started
         rate = (self._done - self._skipped) / max(elapsed, 1e-6)
         line = f"{self._label}: {self._done:,}/{self._total:,} {self._unit}, {rate:,.1f}/s"
-        if self._done >= self._total or not rate:
+        if self._done >= self._total:
             return f"{line}, took {tqdm.format_interval(elapsed)}"
-        return f"{line}, {tqdm.format_interval((self._total - self._done) / rate)} left"
+        return f"{line}, {tqdm.format_interval((self._total - self._done) / rate)} left" if rate else line

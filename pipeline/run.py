@@ -16,7 +16,7 @@ from pipeline.stages.base import Goal, Stage, closure
 from pipeline.stages.blanks import Blanks
 from pipeline.stages.decode import Decode, VideoStage, failures_in
 from pipeline.stages.evaluate import Evaluate
-from pipeline.stages.extract import Extract, ExtractSpatial, ExtractTemporal
+from pipeline.stages.extract import Extract, ExtractSpatial, ExtractTemporal, section_of
 from pipeline.stages.manifest import Clips, Demo, Sentences
 from pipeline.stages.report import Report
 from pipeline.stages.train import Train
@@ -123,7 +123,7 @@ class Run:
         for member in settings.model.members if variant == ENSEMBLE else (variant,):
             own = settings.vary(model={"variant": member}, train={"seed": settings.train.seed + repeats[member]})
             streams = VARIANTS[member].streams
-            features = {stream: self.temporal if stream == "shots" else self.spatial for stream in streams}
+            features = {stream: getattr(self, section_of(stream)) for stream in streams}
             detail = _detail(member, mode, f"seed {own.train.seed}" if repeats[member] else "")
             members.append(self._once(Train(self.context, own, self._blanks(own), features, detail)))
             repeats[member] += 1

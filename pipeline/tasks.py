@@ -42,9 +42,7 @@ class PipelineTask(luigi.Task, metaclass=_WithoutInstanceCache):
     ) -> None:
         self._root = _root or self
         goal = next((cls.__name__ for cls in type(self).__mro__ if cls.__name__ in GOALS), "RunAll")
-        self.pipeline_run: Run = (
-            _root.pipeline_run if _root else Run(settings or read_settings(), goal)
-        )
+        self.pipeline_run: Run = _root.pipeline_run if _root else Run(settings or read_settings(), goal)
         self.settings = self.pipeline_run.settings
         self._stage = _stage or self.pipeline_run.target
         self._part = _part if _root else self.settings.run.part

@@ -1,1 +1,52 @@
-"""The `vfib` command."""
+"""The `vfib` command: what is not a cached stage. It takes the same flags, and reads the same luigi.cfg."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from pipeline.cli import clean, export, plan, predict, runs, status, submit, weights
+from pipeline.errors import EXPECTED_ERRORS, describe
+from pipeline.flags import add_flags, read_settings
+
+_COMMANDS = {
+    "plan": plan,
+    "runs": runs,
+    "clean": clean,
+    "submit": submit,
+    "status": status,
+    "predict": predict,
+    "export": export,
+    "check-weights": weights,
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    top = argparse.ArgumentParser(
+        prog="vfib",
+        description="Tools around the pipeline. The stages themselves run with `luigi --module pipeline RunAll`.",
+        epilog="commands:\n" + "\n".join(f"  {name:15}{module.__doc__}" for name, module in _COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    top.add_argument("command", choices=_COMMANDS, metavar="COMMAND")
+    top.add_argument("options", nargs=argparse.REMAINDER, help="see `vfib COMMAND --help`")
+    chosen = top.parse_args(arguments)
+    command = _COMMANDS[chosen.command]
+    parser = argparse.ArgumentParser(
+        prog=f"vfib {chosen.command}",
+        usage=f"%(prog)s {command.USAGE}",
+        description=command.__doc__,
+        allow_abbrev=False,
+    )
+    command.add_arguments(parser)
+    add_flags(parser, command.SETTINGS)
+    options = parser.parse_intermixed_args(chosen.options)
+    try:
+        command.run(options, read_settings(options))
+    except BrokenPipeError:  # as in `vfib runs | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except EXPECTED_ERRORS as error:
+        sys.exit(f"error: {describe(error)}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -4,17 +4,20 @@ import math
 from pathlib import Path
 
 import numpy as np
-from matplotlib import colormaps
-from PIL import Image, ImageDraw, ImageFilter
+from matplotlib import colormaps, font_manager
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from extractors import images
 from extractors.frame_store import FrameStore
 from extractors.sampling import SHOT_FRAMES, SHOT_SIDE
+from pipeline.errors import PipelineError
+from pipeline.files import replacing
 
 _SIDE = 280
 _SHOTS_PER_ROW = 5
 _BAR = 22
 _GAP = 6
+_CAPTION = 32
 
 
 def attention_picture(frames: Path, clip_id: str, attention: dict[str, np.ndarray]) -> Image.Image:
@@ -56,3 +59,17 @@ def _shot_tile(shot: bytes, weight: float, largest: float) -> Image.Image:
     colour = "black" if share > 0.55 else "white"
     ImageDraw.Draw(tile).text((side / 2, side + _BAR / 2), f"{weight:.0%}", colour, anchor="mm", font_size=14)
     return tile
+
+
+def save_sheet(pictures: list[Image.Image], captions: list[str], path: Path) -> None:
+    """The pictures one below the other, each under its caption, in the format that the name's ending gives."""
+    kind = Image.registered_extensions().get(path.suffix.lower())
+    if kind not in ("PNG", "JPEG", "PDF", "WEBP"):
+        raise PipelineError(f"{path}: end the figure's name in .png, .jpg, .webp or .pdf")
+    font, step = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 16), pictures[0].height + _CAPTION
+    sheet = Image.new("RGB", (pictures[0].width, step * len(pictures)), "white")
+    for at, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
+        ImageDraw.Draw(sheet).text((2, at * step + _CAPTION / 2), caption, "black", font, anchor="lm")
+        sheet.paste(picture, (0, at * step + _CAPTION))
+    with replacing(path) as temporary:
+        sheet.save(temporary, kind)

@@ -50,7 +50,7 @@ class Evaluate(Stage):
             "random_weights": any(stage.config.weights == "random" for stage in stages),
             "backbones": {stage.section: stage.recipe["settings"] for stage in stages},
         }
-        models = [(member.output.folder / MODEL_FILE, member.lm) for member in self.members]
+        models = [member.output.folder / MODEL_FILE for member in self.members]
         files = {stream: stage.files for stream, stage in self.features.items()}
         with self.context.device() as device:
             rows = self.blanks.rows()

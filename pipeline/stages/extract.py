@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 FEATURES_FILE = "features.h5"
 
 
+def section_of(stream: str) -> str:
+    """Which backbone a model's stream comes from."""
+    return "temporal" if stream == "shots" else "spatial"
+
+
 class Extract(VideoStage):
     section: ClassVar[str]
     decode_settings: ClassVar[set[str]]
@@ -117,8 +122,8 @@ class Extract(VideoStage):
 
 
 class ExtractSpatial(Extract):
-    name, section, decode_settings = "ExtractSpatial", "spatial", {"fps", "frames"}  # noqa: RUF012
+    name, section, decode_settings = "ExtractSpatial", "spatial", {"fps", "frames"}
 
 
 class ExtractTemporal(Extract):
-    name, section, decode_settings = "ExtractTemporal", "temporal", {"frames"}  # noqa: RUF012 - shots ignore fps
+    name, section, decode_settings = "ExtractTemporal", "temporal", {"frames"}

@@ -45,7 +45,7 @@ class Train(Stage):
         if self.lm:
             from models.hub import fetch
 
-            fetch(self.lm)
+            fetch(self.settings.lm)
 
     def ingredients(self) -> dict[str, Any]:
         inputs = {"the blanks": self.blanks.output.key}
@@ -56,6 +56,7 @@ class Train(Stage):
     def make(self, draft: Draft) -> None:
         from pipeline.learning import train_network
 
+        self.prepare()
         # A checkpoint is only good for the very inputs that it was trained on, and a forced run starts afresh.
         checkpoint = self.output.folder / f"{CHECKPOINT_PREFIX}{digest(self.stamps(0))}.safetensors"
         if self.forced and checkpoint.exists() and checkpoint.stat().st_mtime < self.context.as_of:

@@ -1,0 +1,38 @@
+"""Write the latest model, or the features, in a form that needs no work folder."""
+
+import argparse
+from pathlib import Path
+
+from pipeline.cli.predict import load_predictor
+from pipeline.errors import PipelineError
+from pipeline.settings import Settings
+
+USAGE = "(model FILE | features FILE.h5 | features FOLDER) [--overwrite] [--run-workdir DIR]"
+SETTINGS = ("--run-workdir",)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("what", choices=("model", "features"))
+    parser.add_argument("target", type=Path, nargs="?", metavar="FILE", help="unset: model.safetensors or features.h5")
+    parser.add_argument("--format", choices=("hdf5", "npy"), help="of features; unset: hdf5 for a name in .h5 or .hdf5")
+    parser.add_argument("--overwrite", action="store_true", help="replace a file that is already there")
+
+
+def run(options: argparse.Namespace, settings: Settings) -> None:
+    from pipeline import features
+
+    default = (
+        "model.safetensors" if options.what == "model" else "features" if options.format == "npy" else "features.h5"
+    )
+    target = options.target or Path(default)
+    if target.exists() and not options.overwrite and (target.is_file() or any(target.iterdir())):
+        raise PipelineError(f"{target} exists; choose another name, or pass --overwrite")
+    if options.what == "model":
+        target.parent.mkdir(parents=True, exist_ok=True)
+        load_predictor(None, settings.vary(run={"device": "cpu"})).save(target)
+        print(f"Wrote {target}")
+        return
+    opened = features.open_features(settings.run.workdir)
+    kind = options.format or ("hdf5" if target.suffix.lower() in (".h5", ".hdf5") else "npy")
+    (features.export_hdf5 if kind == "hdf5" else features.export_npy)(opened, target)
+    print(f"Wrote the features of {len(opened):,} clips to {target}")

@@ -1,0 +1,148 @@
+"""Fill the blanks of a sentence about a video, or of every row of a manifest."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from manifests.plain import timed_records
+from manifests.tables import TABLE_SUFFIXES
+from manifests.times import parse_span
+from manifests.videos import VideoFinder, list_videos, video_digest
+from manifests.words import BLANK
+from pipeline.errors import PipelineError
+from pipeline.files import csv_text
+from pipeline.progress import say
+from pipeline.settings import Settings
+
+if TYPE_CHECKING:
+    from pipeline.predictor import Answer, Predictor
+
+USAGE = '(VIDEO "He _____ up the steps." | MANIFEST) [options]'
+SETTINGS = (
+    "--run-workdir",
+    "--run-device",
+    "--data-videos",
+    "--data-encoding",
+    "--spatial-weights",
+    "--temporal-weights",
+    "--lm-model",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "video", type=Path, nargs="?", metavar="VIDEO", help="a video, or a manifest with video and sentence columns"
+    )
+    parser.add_argument("sentence", nargs="?", metavar="SENTENCE", help="with three or more underscores for each blank")
+    parser.add_argument("--manifest", type=Path, metavar="FILE", help="another way to name a manifest")
+    parser.add_argument("--model", type=Path, metavar="FILE", help="an exported model; unset: the work folder's latest")
+    parser.add_argument("--start", default="", metavar="TIME", help="where the clip starts, in seconds or hh:mm:ss.mmm")
+    parser.add_argument("--end", default="", metavar="TIME", help="where it ends")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--figure", type=Path, metavar="FILE", help="save the attention picture, such as out.png")
+
+
+def load_predictor(model: Path | None, settings: Settings) -> "Predictor":
+    from pipeline.predictor import Predictor
+
+    if model is None and not settings.run.workdir.is_dir():
+        raise PipelineError(f"{settings.run.workdir} does not exist; pass --run-workdir DIR or --model FILE")
+    source, moved = model or settings.run.workdir, settings.given["lm"].get("model")
+    predictor = Predictor.load(source, device=settings.run.device, language_model=moved)
+    files = {"spatial": settings.spatial.weights_file, "temporal": settings.temporal.weights_file}
+    predictor.weights_files |= {section: path for section, path in files.items() if path}
+    if predictor.random_weights:
+        say("This model was trained on backbones with random weights.")
+    return predictor
+
+
+def run(options: argparse.Namespace, settings: Settings) -> None:
+    named_as_video = options.video and not options.sentence and options.video.suffix.lower() in TABLE_SUFFIXES
+    if manifest := options.manifest or (options.video if named_as_video else None):
+        if options.start or options.end or options.figure or options.sentence:
+            raise PipelineError("a sentence, --start, --end and --figure go with one video, not with a manifest")
+        return _predict_many(manifest, options, settings)
+    if not options.sentence:
+        raise PipelineError(f"give a video and a sentence, or a manifest: vfib predict {USAGE}")
+    start, end = parse_span(options.start, options.end, "the command line")
+    answers = load_predictor(options.model, settings).fill(
+        options.video, options.sentence, start, end, figure=options.figure
+    )
+    if options.json:
+        print(json.dumps(_as_json(str(options.video), options.sentence, start, end, answers), indent=1))
+        return None
+    print(_filled(options.sentence, answers))
+    for number, answer in enumerate(answers, start=1):
+        print(f"\nblank {number}")
+        for word, probability in zip(answer.words, answer.probabilities, strict=True):
+            print(f"  {probability:.3f}  {word}")
+    return None
+
+
+def _filled(sentence: str, answers: list["Answer"]) -> str:
+    words = (answer.word for answer in answers)
+    return BLANK.sub(lambda match: next(words, match[0]), sentence)
+
+
+def _as_json(
+    video: str, sentence: str, start: float | None, end: float | None, answers: list["Answer"] | Exception
+) -> dict[str, Any]:
+    asked = {"video": video, "start": start, "end": end, "sentence": sentence}
+    if isinstance(answers, Exception):
+        return asked | {"error": str(answers), "blanks": []}
+    blanks = [
+        [
+            {"word": word, "probability": round(probability, 5)}
+            for word, probability in zip(answer.words, answer.probabilities, strict=True)
+        ]
+        for answer in answers
+    ]
+    return asked | {"filled": _filled(sentence, answers), "blanks": blanks}
+
+
+def _predict_many(manifest: Path, options: argparse.Namespace, settings: Settings) -> None:
+    """Prints CSV with a row for each blank. A video that cannot be read costs only its own rows."""
+    from pipeline.predictor import Query
+
+    root = settings.data.videos or manifest.parent
+    records = list(timed_records(manifest, settings.data.encoding))
+    finder = VideoFinder(list_videos(root), lambda name: video_digest(root / name))
+    queries = []
+    for where, cells, start, end in records:
+        if not BLANK.search(cells["sentence"]):
+            raise PipelineError(f"{where}: the sentence has no blank; write _____ in place of each missing word")
+        name = cells["video"].replace("\\", "/")
+        path = root / name if (root / name).is_file() else root / (finder.find(name) or name)
+        queries.append(Query(path, cells["sentence"], start, end))
+    answers = load_predictor(options.model, settings).fill_many(queries)
+    items = [
+        _as_json(cells["video"], cells["sentence"], start, end, found)
+        for (_, cells, start, end), found in zip(records, answers, strict=True)
+    ]
+    if options.json:
+        print(json.dumps(items, indent=1))
+    else:
+        rows = []
+        for item in items:
+            asked = [item[name] for name in ("video", "start", "end", "sentence")]
+            for number, top in enumerate(item["blanks"], start=1):
+                rows.append(
+                    [
+                        *asked,
+                        number,
+                        top[0]["word"],
+                        top[0]["probability"],
+                        " ".join(guess["word"] for guess in top),
+                        "",
+                    ]
+                )
+            rows += [[*asked, "", "", "", "", item["error"]]] if "error" in item else []
+        print(
+            csv_text(
+                ("video", "start", "end", "sentence", "blank", "prediction", "probability", "top5", "error"), rows
+            ),
+            end="",
+        )
+    if errors := [item["error"] for item in items if "error" in item]:
+        raise PipelineError(f"{len(errors)} of {len(items)} rows have no answer, such as {errors[0]}")

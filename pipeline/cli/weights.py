@@ -1,0 +1,36 @@
+"""Load the backbones' weights and print the classes that they see in a video."""
+
+import argparse
+from pathlib import Path
+
+from pipeline.settings import Settings
+
+USAGE = "VIDEO [--only spatial|temporal] [--labels FILE] [--spatial-weights FILE] [--temporal-weights FILE]"
+SETTINGS = ("--run-preset", "--spatial-", "--temporal-")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("video", type=Path, metavar="VIDEO", help="a short clip of something that you can name")
+    parser.add_argument("--only", choices=("spatial", "temporal"), help="unset: those whose settings you gave, or both")
+    parser.add_argument("--labels", type=Path, metavar="FILE", help="class names, one a line; ImageNet's are built in")
+
+
+def run(options: argparse.Namespace, settings: Settings) -> None:
+    from extractors import decode_clip
+    from extractors.backbones import load_backbone
+    from extractors.classes import top_classes
+    from manifests.rows import read_text
+
+    sections = [options.only] if options.only else [name for name in ("spatial", "temporal") if settings.given[name]]
+    if not settings.given["run"].get("preset"):  # not the demo's random weights
+        settings = settings.vary(run={"preset": "paper"})
+    labels = read_text(options.labels, settings.data.encoding).splitlines() if options.labels else []
+    clip = decode_clip(options.video)
+    for section in sections or ("spatial", "temporal"):
+        config = getattr(settings, section)
+        print(f"{section}: {config.backbone}, weights {config.weights}")
+        classes = top_classes(load_backbone(config), clip, shots=section == "temporal", labels=labels)
+        for name, probability in classes:
+            print(f"  {probability:.3f}  {name}")
+        if not classes:
+            print("  Every tensor fits, but these weights have no classifier, so there are no classes to show.")
