@@ -32,7 +32,7 @@ class AnnotationFile(NamedTuple):
 
 def walk(root: Path, suffixes: tuple[str, ...]) -> Iterator[str]:
     """Relative paths of the files under `root` that end so, in no set order. Skips hidden files and caches."""
-    seen = set()
+    seen: set[str] = set()
     for folder, subfolders, names in os.walk(root, followlinks=True):
         real = os.path.realpath(folder)
         if real in seen or ("CACHEDIR.TAG" in names and seen):

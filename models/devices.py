@@ -20,11 +20,8 @@ def autocast(device: torch.device) -> torch.autocast:
 def threads_for(networks: Sequence[Network], cores: int) -> Iterator[None]:
     """A small network gets one thread: more gain little, and would make its sums depend on the number of cores."""
     before = torch.get_num_threads()
-    small = (
-        max(sum(parameter.numel() for parameter in network.parameters()) for network in networks)
-        < _SINGLE_THREAD_PARAMETERS
-    )
-    torch.set_num_threads(1 if small else cores)
+    largest = max(sum(parameter.numel() for parameter in network.parameters()) for network in networks)
+    torch.set_num_threads(1 if largest < _SINGLE_THREAD_PARAMETERS else cores)
     try:
         yield
     finally:

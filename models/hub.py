@@ -81,7 +81,8 @@ def fetch(config: LanguageModelConfig) -> Path:
 
 
 def _unavailable(config: LanguageModelConfig, error: Exception) -> ModelError:
+    cause = str(error).strip().partition("\n")[0]
     return ModelError(
-        f"the language model {config.model} is not a folder and cannot be fetched ({str(error).strip().splitlines()[0]}); "
+        f"the language model {config.model} is not a folder and cannot be fetched ({cause}); "
         "download it from huggingface.co on another machine and pass --lm-model FOLDER"
     )

@@ -117,9 +117,8 @@ class _Trainer:
         pools = torch.randperm(len(self.labels)).split(size * _BATCHES_SORTED_TOGETHER)
         batches = [rows for pool in pools for rows in pool[self.batches.width_B[pool].argsort(stable=True)].split(size)]
         batches = [batches[at] for at in torch.randperm(len(batches)).tolist()]
-        return [torch.cat([rows, rows[:1].expand(size - len(rows))]) for rows in batches], [
-            len(rows) for rows in batches
-        ]
+        filled = [torch.cat([rows, rows[:1].expand(size - len(rows))]) for rows in batches]
+        return filled, [len(rows) for rows in batches]
 
     def _validate(self, loss: float | None, seconds: float) -> None:
         scores_BV = predict(self.network, self.validation.questions, self.bank).scores_BV

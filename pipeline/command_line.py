@@ -1,4 +1,4 @@
-"""How `luigi --module pipeline` behaves, with or without a luigi.cfg. A notebook that imports `pipeline` gets none of it.
+"""How `luigi --module pipeline` behaves, with or without a luigi.cfg. Importing `pipeline` changes nothing.
 
 Left alone, Luigi exits 0 after a failure, logs at debug level, wants a central scheduler, prints a traceback for
 every error, and lets `local_scheduler = true` override `--scheduler-url` without a word.

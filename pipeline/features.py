@@ -119,11 +119,8 @@ def export_npy(features: Features, folder: Path) -> None:
             file = f"{name}/{file_name(clip_id)}.npy"
             (folder / name).mkdir(parents=True, exist_ok=True)
             np.save(folder / file, values)
-            rows += (
-                []
-                if times is None
-                else [(clip_id, file, at, round(seconds, 3)) for at, seconds in enumerate(times.tolist())]
-            )
+            if times is not None:
+                rows += [(clip_id, file, at, round(seconds, 3)) for at, seconds in enumerate(times.tolist())]
     write_csv(folder / "times.csv", ("clip_id", "file", "row", "seconds"), rows)
     names = {clip_id: f"{file_name(clip_id)}.npy" for clip_id in features.clip_ids}
     write_json(folder / "index.json", {"made_by": features.made_by, "files": names}, indent=1)

@@ -43,7 +43,7 @@ def options() -> Iterator[Option]:
 
 
 def add_flags(parser: argparse.ArgumentParser, shown: tuple[str, ...]) -> None:
-    """Every flag is accepted, so that a run's command line can be pasted. Help has those that begin as one of `shown`."""
+    """Accepts every flag, so that a run's command line can be pasted. Help has those that begin as one of `shown`."""
     for option in options():
         name = flag(option.section, option.key)
         parser.add_argument(

@@ -25,16 +25,8 @@ from pipeline.settings import Settings
 
 BLANK_MARK = "_____"
 _CSV_COLUMNS = (
-    "split",
-    "clip_id",
-    "sentence",
-    "blank",
-    "answer",
-    "prediction",
-    "correct",
-    "probability",
-    "top5",
-    "has_video",
+    *("split", "clip_id", "sentence", "blank", "answer"),
+    *("prediction", "correct", "probability", "top5", "has_video"),
 )
 
 FeatureFiles = Mapping[str, Sequence[Path]]
@@ -108,7 +100,8 @@ def evaluate_networks(
     chosen = {split: examples(rows, split, settings.blanks.mode) for split in settings.evaluate.splits}
     frequency = Counter(answer for row in rows if row.split == "train" for answer in row.answers())
     total = sum(len(held_out.answers) for held_out in chosen.values()) * len(networks) * (2 if files else 1)
-    metrics, table = dict(facts), []
+    metrics = dict(facts)
+    table: list[tuple[Any, ...]] = []
     with threads_for(networks, context.cores), context.progress(label, total, "blanks") as progress:
         temperature = ensemble_temperature(networks, examples(rows, "val", settings.blanks.mode), bank)
         for split, held_out in chosen.items():

@@ -58,14 +58,8 @@ class _Explainer:
             return Step(stage.name, "run", f"{NEW}; {error}" if first else str(error), stage.detail, certain=first)
         if not todo:
             unneeded = stage.sharded and any(output.damage() for output in stage.outputs)
-            reason = (
-                "no stage needs its missing frames"
-                if unneeded
-                else f"{total} shard(s)"
-                if stage.sharded
-                else "up to date"
-            )
-            return Step(stage.name, "cached", reason, stage.detail, 0)
+            reason = f"{total} shard(s)" if stage.sharded else "up to date"
+            return Step(stage.name, "cached", "no stage needs its frames" if unneeded else reason, stage.detail, 0)
         reasons = dict.fromkeys(
             why
             for index, reason in todo.items()

@@ -155,13 +155,8 @@ class Predictor:
             words = [self._networks[0].blueprint.answers[at] for at in best_BK[row].tolist()]
             answers = results[question.sentence]
             assert isinstance(answers, list)
-            answers.append(
-                Answer(
-                    words,
-                    probabilities_BK[row].tolist(),
-                    {name: weights[row].numpy() for name, weights in attention.items()},
-                )
-            )
+            looked_at = {name: weights[row].numpy() for name, weights in attention.items()}
+            answers.append(Answer(words, probabilities_BK[row].tolist(), looked_at))
         return results
 
     def _extract(

@@ -35,7 +35,7 @@ def _usable(stage: Stage) -> bool:
 
 def _copies(run: Run) -> dict[str, Output]:
     """The results that exist, and the output that holds each."""
-    copies = {}
+    copies: dict[str, Output] = {}
     for stage, names in ((run.main, _FROM_EVALUATE), (run.report, _FROM_REPORT)) if run.annotated else ():
         if _usable(stage) and (record := stage.output.record()):
             copies |= {name: stage.output for name in names if name in record.files}
@@ -127,19 +127,7 @@ def summary(run: Run) -> list[str]:
     """The last lines of a run."""
     if run.settings.run.part:
         return [f"{run.goal} part {run.settings.run.part} is done."]
-    lines = []
-    shown = run.report.evaluations if run.annotated and run.report in run.stages else []
-    for evaluation in shown or [stage for stage in run.stages if stage.name == "Evaluate"]:
-        metrics = read_json(evaluation.output.folder / "metrics.json")
-        for split in run.settings.evaluate.splits[-1:] if run.goal == "Reproduce" else run.settings.evaluate.splits:
-            scores = metrics[split]
-            control = (
-                ""
-                if scores["shuffled_accuracy"] is None
-                else f"  with shuffled videos {scores['shuffled_accuracy']:.3f}"
-            )
-            name = evaluation.detail.ljust(max(len(stage.detail) for stage in shown or [evaluation]))
-            lines.append(f"{name}  {split:4}  accuracy {scores['accuracy']:.3f}  top-5 {scores['top5']:.3f}{control}")
+    lines = _accuracy_lines(run)
     if any(isinstance(stage, Extract) and stage.config.weights == "random" for stage in run.stages):
         lines.append(
             "The backbones have random weights: this shows that the pipeline works, not how good the method is."
@@ -151,6 +139,19 @@ def summary(run: Run) -> list[str]:
         lines.append(f"{run.goal} is done: its outputs are in {run.settings.cachedir / run.target.name}")
     files = [name for name in RESULT_FILES[1:] if (link / name).exists()]
     return [*lines, f"Results in {link}: {', '.join(files)}"]
+
+
+def _accuracy_lines(run: Run) -> list[str]:
+    evaluations = [stage for stage in run.stages if stage.name == "Evaluate"]
+    splits = run.settings.evaluate.splits[-1:] if run.goal == "Reproduce" else run.settings.evaluate.splits
+    width, lines = max((len(stage.detail) for stage in evaluations), default=0), []
+    for stage in evaluations:
+        metrics = read_json(stage.output.folder / "metrics.json")
+        for split in splits:
+            accuracy, top5, shuffled = (metrics[split][name] for name in ("accuracy", "top5", "shuffled_accuracy"))
+            control = "" if shuffled is None else f"  with shuffled videos {shuffled:.3f}"
+            lines.append(f"{stage.detail:{width}}  {split:4}  accuracy {accuracy:.3f}  top-5 {top5:.3f}{control}")
+    return lines
 
 
 def recorded_runs(workdir: Path) -> list[dict[str, Any]]:

@@ -19,8 +19,7 @@ def cut_into_shards(clips: list[Clip], average_clips: int) -> list[list[Clip]]:
     shards: list[list[Clip]] = [[]]
     for name in sorted(by_name):
         shards[-1] += by_name[name]
-        if int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:8]) % average_clips < len(
-            by_name[name]
-        ):
+        draw = int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:8]) % average_clips
+        if draw < len(by_name[name]):
             shards.append([])
     return [shard for shard in shards if shard]

@@ -40,7 +40,7 @@ class GoogLeNet(ImageBackbone):
         blocks = (block for name, block in model.named_children() if name.startswith(("conv", "maxpool", "inception")))
         self.blocks = nn.Sequential(*blocks)
         self.fc = model.fc
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor) -> Features:
         grid = regions(self.blocks(self.prepare(pixels)))

@@ -20,13 +20,8 @@ if TYPE_CHECKING:
 
 USAGE = '(VIDEO "He _____ up the steps." | MANIFEST) [options]'
 SETTINGS = (
-    "--run-workdir",
-    "--run-device",
-    "--data-videos",
-    "--data-encoding",
-    "--spatial-weights",
-    "--temporal-weights",
-    "--lm-model",
+    *("--run-workdir", "--run-device", "--data-videos", "--data-encoding"),
+    *("--spatial-weights", "--temporal-weights", "--lm-model"),
 )
 
 
@@ -120,29 +115,18 @@ def _predict_many(manifest: Path, options: argparse.Namespace, settings: Setting
         _as_json(cells["video"], cells["sentence"], start, end, found)
         for (_, cells, start, end), found in zip(records, answers, strict=True)
     ]
-    if options.json:
-        print(json.dumps(items, indent=1))
-    else:
-        rows = []
-        for item in items:
-            asked = [item[name] for name in ("video", "start", "end", "sentence")]
-            for number, top in enumerate(item["blanks"], start=1):
-                rows.append(
-                    [
-                        *asked,
-                        number,
-                        top[0]["word"],
-                        top[0]["probability"],
-                        " ".join(guess["word"] for guess in top),
-                        "",
-                    ]
-                )
-            rows += [[*asked, "", "", "", "", item["error"]]] if "error" in item else []
-        print(
-            csv_text(
-                ("video", "start", "end", "sentence", "blank", "prediction", "probability", "top5", "error"), rows
-            ),
-            end="",
-        )
+    print(json.dumps(items, indent=1) if options.json else _as_csv(items).rstrip("\n"))
     if errors := [item["error"] for item in items if "error" in item]:
         raise PipelineError(f"{len(errors)} of {len(items)} rows have no answer, such as {errors[0]}")
+
+
+def _as_csv(items: list[dict[str, Any]]) -> str:
+    asked_columns, rows = ("video", "start", "end", "sentence"), []
+    for item in items:
+        asked = [item[name] for name in asked_columns]
+        if "error" in item:
+            rows.append([*asked, "", "", "", "", item["error"]])
+        for number, top in enumerate(item["blanks"], start=1):
+            words = [guess["word"] for guess in top]
+            rows.append([*asked, number, words[0], top[0]["probability"], " ".join(words), ""])
+    return csv_text((*asked_columns, "blank", "prediction", "probability", "top5", "error"), rows)

@@ -61,7 +61,7 @@ def position_of(sentence: str, blank: int) -> str:
 
 def by_position(results: Sequence[Result]) -> str:
     def groups(blanks: pd.DataFrame) -> pd.Categorical:
-        return pd.Categorical(list(map(position_of, blanks["sentence"], blanks["blank"])), _POSITIONS)
+        return pd.Categorical(pd.Series(map(position_of, blanks["sentence"], blanks["blank"])), _POSITIONS)
 
     return _grouped_bars(results, groups, "place of the blank in the sentence")
 

@@ -24,17 +24,8 @@ from pipeline.stages.report import Report
 
 _LSMDC_BLANKS = {"train": 296_960, "val": 21_689, "test": 30_349}
 _LIBRARIES = (
-    "vfib",
-    "torch",
-    "torchvision",
-    "timm",
-    "decord",
-    "decord2",
-    "av",
-    "luigi",
-    "h5py",
-    "transformers",
-    "peft",
+    *("vfib", "torch", "torchvision", "timm", "decord", "decord2"),
+    *("av", "luigi", "h5py", "transformers", "peft"),
 )
 
 
@@ -77,7 +68,8 @@ def gather(report: Report) -> Material:
     results = {evaluation.identity: _result(evaluation, split) for evaluation in report.evaluations}
     stages = closure(*report.upstream)
     blanks = {stage.detail: stage.output.notes for stage in stages if isinstance(stage, Blanks)}
-    frames, failures = {}, {}
+    frames: dict[str, Path] = {}
+    failures: dict[str, Failure] = {}
     times: dict[str, float] = defaultdict(float)
     for stage in stages:
         records = [record for output in stage.outputs if (record := output.record())]

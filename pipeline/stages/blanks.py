@@ -5,6 +5,7 @@ from typing import Any
 
 from manifests import BlanksConfig
 from manifests.blanks import BlankSentence, build_blanks
+from manifests.rows import SPLITS
 from pipeline.cache import Draft
 from pipeline.code_digest import code_digest
 from pipeline.context import Context
@@ -37,9 +38,7 @@ class Blanks(Stage):
         counts = Counter(row.split for row in rows for _ in row.spans)
         per_sentence = Counter(len(row.spans) for row in rows if row.split == "train")
         draft.notes.update(counts=counts, blanks_per_sentence=sorted(per_sentence.items()))
-        say(
-            f"{self.label}: {counts['train']:,} training, {counts['val']:,} validation and {counts['test']:,} test blanks"
-        )
+        say(f"{self.label}: " + ", ".join(f"{counts[split]:,} {split}" for split in SPLITS) + " blanks")
 
     def rows(self) -> list[BlankSentence]:
         return [BlankSentence(*row) for row in read_json(self.output.folder / _FILE)["rows"]]

@@ -121,9 +121,8 @@ class Clips(_Table):
 
             clips = locate(named, inputs.listing, video_digest)
         if not any(clip.digest for clip in clips):
-            raise DataError(
-                f"none of the {len(clips):,} clips, such as {clips[0].video!r}, is in {inputs.videos}; check --data-videos"
-            )
+            missing = f"none of the {len(clips):,} clips, such as {clips[0].video!r},"
+            raise DataError(f"{missing} is in {inputs.videos}; check --data-videos")
         write_json(draft.folder / "clips.json", {"columns": Clip._fields, "rows": clips})
         write_json(draft.folder / LISTING_FILE, {"videos": inputs.memory()})
         draft.notes["videos"] = str(inputs.videos)

@@ -1,0 +1,26 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: run test lint benchmark install
+
+run: install
+	.venv/bin/luigi --module pipeline RunAll
+
+test: install
+	.venv/bin/python -m pytest
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+benchmark: install
+	.venv/bin/python -m benchmarks
+
+install: .venv/installed
+	@command -v ffmpeg >/dev/null || sh scripts/install_ffmpeg.sh .venv
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[lm,dev]"
+	touch $@
