@@ -30,16 +30,18 @@ def to_key_frames(surfaces: Tensor, look: Look) -> Tensor:
 
     The planes are shrunk first, so for 1080p the colour arithmetic sees a tenth of the pixels.
     """
-    luma = _resize(surfaces[:, None, : look.height], (KEY_FRAME_SIDE,) * 2, "bicubic")[:, 0]
-    chroma_planes = surfaces[:, look.height :].unflatten(2, (-1, 2)).permute(0, 3, 1, 2)
-    blue_difference, red_difference = (_resize(chroma_planes, (KEY_FRAME_SIDE,) * 2, "bicubic") - 128).unbind(1)
+    luma = _resize(surfaces[:, None, : look.height], (KEY_FRAME_SIDE,) * 2, "bicubic").rot90(look.quarter_turns, (2, 3))
+    chroma = surfaces[:, look.height :].unflatten(2, (-1, 2)).permute(0, 3, 1, 2).rot90(look.quarter_turns, (2, 3))
+    # As in decord's scaler, two neighbours in a row share their colour.
+    chroma = _resize(chroma, (KEY_FRAME_SIDE, KEY_FRAME_SIDE // 2), "bicubic").repeat_interleave(2, dim=3)
+    blue_difference, red_difference = (chroma - 128).split(1, dim=1)
     chroma_scale = 1 if look.full_range else 255 / 224
     luma = luma if look.full_range else (luma - 16) * (255 / 219)
     red_weight, blue_weight = _LUMA_WEIGHTS.get(look.matrix, _BT601)
     red = luma + 2 * (1 - red_weight) * chroma_scale * red_difference
     blue = luma + 2 * (1 - blue_weight) * chroma_scale * blue_difference
     green = (luma - red_weight * red - blue_weight * blue) / (1 - red_weight - blue_weight)
-    return _to_bytes(torch.stack([red, green, blue], dim=-1)).rot90(look.quarter_turns, (1, 2))
+    return _to_bytes(torch.cat([red, green, blue], dim=1)).permute(0, 2, 3, 1)
 
 
 def to_shot_frames(key_frames: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
             if not file.read(1):
                 raise VideoError("the file is empty")
         # An absolute path is never an option or a URL. Skipping frames spares the probe a tenth of a second in HD.
-        options = {"skip_frame": "nokey"}
+        options = {"skip_frame": "all"}
         with av.open(
             str(path.absolute()), options=options, container_options=SAFE_INPUT, metadata_errors="ignore"
         ) as container:
