@@ -11,6 +11,7 @@ MAX_SENTENCE_CHARACTERS = 2000
 BLANK = regex.compile(r"_{3,}")
 # Unlike `re`, `regex` counts combining marks as letters, so Hindi or Thai words stay whole.
 WORD = regex.compile(r"\w+(?:['’-]\w+)*")
+_INVISIBLE = regex.compile("[\u200b\u200e\u200f\u00ad\ufeff]")
 
 _FUNCTION_WORDS = """
     a an the this that these those some any each every both either neither no all few many much more most other
@@ -41,8 +42,9 @@ def clean_sentence(text: str, where: str) -> str:
         raise DataError(
             f"{where}: the sentence has {len(text):,} characters and the limit is {MAX_SENTENCE_CHARACTERS:,}; split it"
         )
-    visible = regex.sub("[\u200b\u200e\u200f\u00ad\ufeff]", "", text)
-    return " ".join(unicodedata.normalize("NFC", visible).split())
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+    return " ".join(text.split())
 
 
 def fill_blanks(blanked: str, answers: list[str]) -> tuple[str, list[tuple[int, int]]]:

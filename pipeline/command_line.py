@@ -4,6 +4,7 @@ Left alone, Luigi exits 0 after a failure, logs at debug level, wants a central 
 every error, and lets `local_scheduler = true` override `--scheduler-url` without a word.
 """
 
+import importlib
 import inspect
 import logging
 import os
@@ -30,6 +31,8 @@ _DEFAULTS = {
 }
 _SCHEDULER_OPTIONS = ("scheduler_url", "scheduler_host", "scheduler_port")
 _LONGEST_WAIT_SECONDS = 30
+# Imported before Luigi forks, or each task would spend seconds on them. None of them starts CUDA.
+_SLOW_IMPORTS = ("pipeline.learning", "extractors.extraction", "extractors.backbones.timm_models")
 
 
 def install_under_luigi_command() -> None:
@@ -49,7 +52,7 @@ def install_under_luigi_command() -> None:
 
 
 def _is_unexpected(record: logging.LogRecord) -> bool:
-    return not (record.exc_info and isinstance(record.exc_info[1], EXPECTED_ERRORS))
+    return not (record.exc_info and isinstance(record.exc_info[1], (*EXPECTED_ERRORS, luigi.rpc.RPCError)))
 
 
 def _report_and_stop(main_process: int, task: PipelineTask, error: BaseException) -> None:
@@ -83,22 +86,36 @@ def _run_task(task: PipelineTask, central: bool, arguments: list[str]) -> Any:
     with ExitStack() as stack:
         stack.enter_context(CmdlineParser.global_instance(arguments))
         stack.enter_context(registry.lease(run))
-        if cached := task.complete():
+        if task.complete():
             say("Nothing to run: every stage is cached.")
-        wait_seconds = 1.0
-        while True:
-            try:
-                result = luigi.interface._schedule_and_run([task])
-            except luigi.rpc.RPCError as error:
-                raise PipelineError(f"the central scheduler cannot be reached ({error}); start luigid") from None
-            failed = result.status.name.startswith(("FAILED", "SCHEDULING"))
-            if cached or failed or not central or task.complete():
-                break
-            time.sleep(wait_seconds)  # another worker holds all that is left; if it fails, we try the task ourselves
-            wait_seconds = min(1.3 * wait_seconds, _LONGEST_WAIT_SECONDS)
-    if not failed and task.complete():
+        elif task.workers > 1 and any(stage.uses_gpu for stage in run.stages):
+            for module in _SLOW_IMPORTS:
+                importlib.import_module(module)
+        result = _work(task, central)
+    if not _failed(result) and task.complete():
         print("\n".join(results.summary(run)))
     return result
+
+
+def _work(task: PipelineTask, central: bool) -> Any:
+    """Under a central scheduler, stay while other workers hold all that is left, and take over if they fail."""
+    wait_seconds = 1.0
+    while True:
+        # The last round starts from a complete task: Luigi counts what another worker finished as not run.
+        last_round = not central or task.complete()
+        try:
+            result = luigi.interface._schedule_and_run([task])
+        except luigi.rpc.RPCError as error:
+            raise PipelineError(f"the central scheduler cannot be reached ({error}); start luigid") from None
+        if last_round or _failed(result):
+            return result
+        if not task.complete():
+            time.sleep(wait_seconds)
+            wait_seconds = min(1.3 * wait_seconds, _LONGEST_WAIT_SECONDS)
+
+
+def _failed(result: Any) -> bool:
+    return bool(result.status.name.startswith(("FAILED", "SCHEDULING")))
 
 
 def _workers(arguments: list[str]) -> int:

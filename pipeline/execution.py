@@ -1,6 +1,6 @@
 """Doing one stage of a run, the same way under Luigi and in a Slurm job."""
 
-from pipeline import registry, results
+from pipeline import machine, registry, results
 from pipeline.run import Run
 from pipeline.settings import Part
 from pipeline.stages.base import Stage
@@ -12,6 +12,8 @@ def execute(run: Run, stage: Stage, part: Part | None = None, *, prepared: bool 
     with registry.lease(run):
         registry.register(run)
         if isinstance(stage, Decode) and not prepared and not stage.complete(part):
+            if stage.consumers:  # they will run on this machine too
+                machine.gpus(run.settings.run.device)
             check_before_slow_work(run)
         elif stage.name not in ("BuildManifest", "BuildBlanks"):
             results.check_failures(run)

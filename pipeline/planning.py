@@ -86,7 +86,7 @@ class _Explainer:
 
     def _why_new(self, output: Output) -> list[str]:
         """How the output differs from the nearest one that exists, those of the last run being nearest."""
-        if output.name in self._last_used and not (output.folder / ".lock").exists():
+        if output.name in self._last_used:
             return [f"{output.folder} is missing"]
         new, earlier = output.ingredients, self._candidates(output.stage)
         alike = [(stored, old) for stored, old in earlier if old.get("table") == new.get("table")]
@@ -107,7 +107,7 @@ def _variant(ingredients: dict[str, Any]) -> object:
 def _last_used(cachedir: Path, workdir: Path) -> set[str]:
     runs = recorded_runs(workdir)
     entry = read_json_if_whole(entry_path(cachedir, workdir, runs[0]["id"])) if runs else None
-    return set(entry["uses"]) if entry else set()
+    return set(entry["built"]) if entry else set()
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:

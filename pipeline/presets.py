@@ -33,7 +33,7 @@ PRESETS: dict[str, Values] = {
         "spatial": _RESNET18,
         "temporal": _RESNET18,
         "model": _SMALL_MODEL,
-        "train": {"batch_size": 64, "learning_rate": 4e-3, "epochs": 15},
+        "train": {"batch_size": 64, "learning_rate": 0.01, "epochs": 15},
     },
     # SigLIP 2 was trained against captions, so its features are already close to words, and its licence is Apache 2.0.
     "modern": {

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import filelock
 
-from pipeline.cache import prepare_cache
+from pipeline.cache import RECORD, prepare_cache
 from pipeline.files import digest, read_json_if_whole, write_json
 from pipeline.run import Run
 from pipeline.stages.base import ManifestPendingError, closure
@@ -22,11 +22,8 @@ _LEASE_SECONDS = 600
 
 def entry_path(cachedir: Path, workdir: Path, run_id: str) -> Path:
     """Work folders that share a cache each have their own entry for a run."""
-    return (
-        cachedir
-        / "runs"
-        / f"{run_id}.{digest(portable_cachedir(cachedir, workdir) == 'cache' or str(workdir))[:8]}.json"
-    )
+    place = digest(portable_cachedir(cachedir, workdir) == "cache" or str(workdir))[:8]
+    return cachedir / "runs" / f"{run_id}.{place}.json"
 
 
 def portable_cachedir(cachedir: Path, workdir: Path) -> str:
@@ -50,8 +47,9 @@ def register(run: Run) -> None:
             complete = complete and stage not in run.stages
     path = entry_path(run.settings.cachedir, run.settings.run.workdir, run.id)
     with registry_lock(run.settings.cachedir):
-        old = read_json_if_whole(path) or {"uses": []}
-        entry = {"uses": sorted(uses | set(old["uses"])), "complete": complete}
+        old = read_json_if_whole(path) or {"uses": [], "built": []}
+        built = {name for name in uses if (run.settings.cachedir / name / RECORD).exists()}
+        entry = {"uses": sorted({*uses, *old["uses"]}), "built": sorted({*built, *old["built"]}), "complete": complete}
         if entry != old:
             write_json(path, entry)
 

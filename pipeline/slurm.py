@@ -102,9 +102,11 @@ class Job:
             raise PipelineError(
                 "the annotations, videos or weights changed since the submission; run `vfib submit` again"
             )
-        for stage in run.stages:
-            if stage.identity == self.identity:
-                execution.execute(run, stage, self.part, prepared=True)
+        for stage in (stage for stage in run.stages if stage.identity == self.identity):
+            # Slurm takes an array element that was cancelled while it waited for one that succeeded.
+            if not stage.sharded and (late := [before.label for before in stage.upstream if not before.complete()]):
+                raise PipelineError(f"{late[0]} is unfinished, as after a cancelled job; run `vfib submit` again")
+            execution.execute(run, stage, self.part, prepared=True)
         if self.finishes:
             execution.finish(run)
 

@@ -63,7 +63,7 @@ class PipelineTask(luigi.Task, metaclass=_WithoutInstanceCache):
     @property
     def priority(self) -> int:
         """Cheap stages first, since they find bad input. Then extraction before more decoding, so the two overlap."""
-        return {"BuildManifest": 3, "BuildBlanks": 2, "DecodeClips": 0}.get(self._stage.name, 1)
+        return {"BuildManifest": 4, "BuildBlanks": 3, "ExtractSpatial": 2, "DecodeClips": 0}.get(self._stage.name, 1)
 
     @cached_property
     def _num_parts(self) -> int:
