@@ -1,0 +1,59 @@
+import shutil
+
+import pytest
+import torch
+from hypothesis import settings
+
+from manifests.demo import render_demo
+from tests.helpers.project import NUM_CLIPS, Project
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    """No test sees the checkout's luigi.cfg or writes to its work folder."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shapes")
+    render_demo(folder, NUM_CLIPS)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def reference(shapes, tmp_path_factory):
+    """A finished, unbroken run. Only read it."""
+    project = Project(tmp_path_factory.mktemp("reference"))
+    shutil.copytree(shapes, project.data)
+    project.run()
+    return project
+
+
+@pytest.fixture
+def fresh(shapes, tmp_path):
+    """The data, and nothing built."""
+    project = Project(tmp_path / "project")
+    shutil.copytree(shapes, project.data)
+    return project
+
+
+@pytest.fixture
+def finished(reference, tmp_path):
+    """A copy of the finished run, to change."""
+    return reference.copy(tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def language_model(tmp_path_factory):
+    from tests.helpers.language_model import write_language_model
+
+    return write_language_model(tmp_path_factory.mktemp("language_model"))

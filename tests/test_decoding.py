@@ -1,0 +1,160 @@
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from extractors import DecodeConfig, VideoError, decode_clip, images
+from extractors.messages import Picture, Video
+from extractors.pool import DecoderPool
+from extractors.probe import Timeline
+from extractors.sampling import Span, choose_frames
+from tests.helpers.programs import require
+from tests.helpers.videos import ffmpeg, number_of, write_numbered, write_video
+
+B_FRAMES = {"bf": "3", "g": "30", "x264-params": "b-adapt=0:scenecut=0"}
+
+
+def numbers(frames):
+    return [number_of(frame) for frame in frames]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("h264.avi", "libx264", B_FRAMES),
+        ("mpeg4.avi", "mpeg4", {"bf": "2", "g": "30", "b": "2M"}),
+        ("h264.mp4", "libx264", B_FRAMES),
+        ("h264.mkv", "libx264", B_FRAMES),
+    ],
+)
+def test_the_right_frames_are_decoded(name, codec, options, tmp_path, monkeypatch):
+    path = write_numbered(tmp_path / name, 100, codec=codec, options=options)
+    monkeypatch.setenv("PATH", "")  # a healthy clip needs no FFmpeg program
+    clip = decode_clip(path)
+    assert (clip.key_frames.shape, clip.shots.shape) == ((9, 448, 448, 3), (6, 16, 112, 112, 3))
+    assert numbers(clip.key_frames) == list(range(0, 100, 12))
+    assert numbers(clip.shots.reshape(-1, 112, 112, 3)) == list(range(96))
+    np.testing.assert_allclose(clip.key_frame_times, np.arange(9) / 2)
+    np.testing.assert_allclose(clip.shot_times, np.arange(6) * 16 / 24, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["variable.mp4", "variable.mkv"])
+def test_at_a_variable_rate_a_key_frame_is_the_one_on_screen(name, tmp_path):
+    milliseconds = [*range(0, 1000, 20), 1000, 1400, 2100, *range(2200, 3000, 100)]
+    clip = decode_clip(write_numbered(tmp_path / name, len(milliseconds), milliseconds=milliseconds))
+    assert numbers(clip.key_frames) == [0, 25, 50, 51, 51, 56]
+
+
+def test_a_film_gives_the_right_frames_for_overlapping_cues(tmp_path):
+    path = write_numbered(tmp_path / "film.avi", 720, options=B_FRAMES)
+    spans = [Span("late", 27, 29), Span("first", 10, 12), Span("overlapping", 11.25, 13.25), Span("cut", 29, 40)]
+    found = {span.clip_id: [] for span in spans}
+    with DecoderPool(DecodeConfig()) as pool:
+        for _, message in pool.decode([Video(path, spans)]):
+            if isinstance(message, Picture) and not message.slot.is_shot:
+                found[message.slot.clip_id].append(number_of(images.decode(message.data)))
+    assert found == {
+        "first": [240, 252, 264, 276],
+        "overlapping": [270, 282, 294, 306],
+        "late": [648, 660, 672, 684],
+        "cut": [696, 708],
+    }
+
+
+@pytest.mark.parametrize(
+    ("num_frames", "first_frames"),
+    [(3, [0]), (31, [0]), (32, [0, 16]), (160, list(range(0, 160, 16))), (304, list(range(0, 304, 32)))],
+)
+def test_shots_are_whole_runs_and_at_most_ten(num_frames, first_frames):
+    pictures = choose_frames(Timeline(np.arange(num_frames) / 24, num_frames / 24), Span("clip"), 2)
+    shots = [frames for slot, frames in pictures if slot.is_shot]
+    assert shots == [[min(first + step, num_frames - 1) for step in range(16)] for first in first_frames]
+
+
+def test_what_decord_cannot_open_is_re_encoded(tmp_path, monkeypatch):
+    require("ffmpeg")
+    path = write_numbered(tmp_path / "av1.mkv", 40, codec="libsvtav1")
+    assert numbers(decode_clip(path).key_frames) == [0, 12, 24, 36]
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(VideoError, match=r"FFmpeg.*is not installed") as raised:
+        decode_clip(path)
+    assert raised.value.passing
+
+
+@pytest.mark.parametrize("name", ["-y [1] é.mkv", "concat:a|b.mkv", "frame%03d.mkv"])
+def test_a_file_name_is_never_an_option_a_url_or_a_pattern(name, tmp_path):
+    require("ffmpeg")
+    write_numbered(tmp_path / "av1.mkv", 13, codec="libsvtav1").rename(tmp_path / name)
+    assert numbers(decode_clip(name).key_frames) == [0, 12]
+
+
+def test_a_playlist_named_as_a_video_is_not_followed(tmp_path):
+    write_numbered(tmp_path / "other.mp4", 13)
+    (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
+    with pytest.raises(VideoError, match="not a video"):
+        decode_clip(tmp_path / "list.mp4")
+
+
+def write_bad(kind, path):
+    if kind in ("empty", "text"):
+        path.write_text("" if kind == "empty" else "These are my notes.\n" * 50)
+    elif kind == "audio":
+        require("ffmpeg")
+        ffmpeg("-f", "lavfi", "-i", "sine=d=1", path)
+    elif kind == "truncated":
+        noise = np.random.default_rng(0).integers(256, size=(72, 64, 64, 3), dtype=np.uint8)
+        os.truncate(write_video(path, noise), path.stat().st_size // 2)
+    elif kind == "wide":
+        write_video(path, np.zeros((1, 16, 8200, 3), np.uint8))
+    elif kind in ("long", "endless"):
+        write_numbered(path, 3, milliseconds=[0, 40, 3_600_000 * (13 if kind == "endless" else 3)])
+
+
+@pytest.mark.parametrize(
+    ("kind", "suffix", "reason"),
+    [
+        ("missing", ".mp4", "missing"),
+        ("empty", ".mp4", "empty"),
+        ("text", ".mp4", "not a video"),
+        ("audio", ".mp4", "only audio"),
+        ("truncated", ".avi", "truncated"),
+        ("truncated", ".mkv", "truncated"),
+        ("truncated", ".mp4", "truncated"),
+        ("wide", ".mp4", "8200x16 and the limit is 8192"),
+        ("long", ".mkv", "the limit is 4; give a start and end"),
+        ("endless", ".mkv", "the limit is 12"),
+    ],
+)
+def test_a_bad_clip_gets_its_reason(kind, suffix, reason, tmp_path):
+    write_bad(kind, path := tmp_path / f"clip{suffix}")
+    with pytest.raises(VideoError, match=f"clip{suffix}: .*{reason}"):
+        decode_clip(path)
+
+
+def test_a_span_past_the_end_is_refused(tmp_path):
+    with pytest.raises(VideoError, match=r"starts at 5\.0 s, but the video ends at 1\.0 s"):
+        decode_clip(write_numbered(tmp_path / "clip.mp4", 24), start=5)
+
+
+ODD_VIDEOS = {
+    "av1_video.mkv": 10,
+    "no_duration.webm": 10,
+    "packed_b_frames.avi": 6,
+    "nasa_13013_hdr.mp4": 26,
+    "nasa_13013_rotated.mp4": 2,
+    "test_non_zero_start.mp4": 1,
+    "video_90.mov": 1,
+    "testsrc2_odd_height_and_width_vp9.mp4": 2,
+}
+
+
+@pytest.mark.skipif("VFIB_ODD_VIDEOS" not in os.environ, reason="set VFIB_ODD_VIDEOS to a folder with these files")
+@pytest.mark.parametrize(("name", "count"), ODD_VIDEOS.items())
+def test_real_files_that_trip_decoders_come_out_as_ffmpeg_shows_them(name, count, tmp_path):
+    path = shutil.copy(Path(os.environ["VFIB_ODD_VIDEOS"], name), tmp_path)
+    clip = decode_clip(path)
+    first = ffmpeg("-i", path, "-frames:v", 1, "-s", "448x448", "-pix_fmt", "rgb24", tmp_path / "first.png")
+    assert len(clip.key_frames) == count
+    assert np.abs(clip.key_frames[0].astype(int) - images.decode(first.read_bytes())).mean() < 6

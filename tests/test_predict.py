@@ -1,0 +1,86 @@
+import csv
+import io
+import json
+import shutil
+
+import pytest
+import safetensors.torch
+import timm
+from PIL import Image
+
+import pipeline
+from tests.helpers.programs import require
+from tests.helpers.project import vfib
+from tests.helpers.videos import ffmpeg, write_numbered
+
+SENTENCE = "The _____ circle moves ___."
+
+
+def video_of(project, row):
+    return next(path for path in project.videos() if path.stem == row["clip_id"])
+
+
+def test_an_exported_model_answers_like_evaluate_without_the_work_folder(finished, tmp_path):
+    rows = finished.table("predictions.csv")
+    finished.vfib("export", "model", "model.safetensors")
+    shutil.rmtree(finished.work)
+    predictor = pipeline.Predictor.load(tmp_path / "model.safetensors", device="cpu")
+    for row in rows[::5]:
+        (answer,) = predictor.fill(video_of(finished, row), row["sentence"])
+        assert answer.words == row["top5"].split()
+        assert answer.probabilities[0] == pytest.approx(float(row["probability"]), abs=1e-4)
+
+
+def test_several_blanks_a_span_json_and_a_figure(reference, tmp_path):
+    require("ffmpeg")
+    film = write_numbered(tmp_path / "film.mp4", 96, options={"qp": "0"})
+    cut = ffmpeg("-i", film, "-ss", 1, "-t", 2, "-qp", 0, tmp_path / "cut.mp4")
+    flags = ["--json", "--start", "00:00:01", "--end", "3", "--figure", "out.png"]
+    answer = json.loads(reference.vfib("predict", film, SENTENCE, *flags))
+    assert answer["blanks"] == json.loads(reference.vfib("predict", cut, SENTENCE, "--json"))["blanks"]
+    assert [len(top) for top in answer["blanks"]] == [5, 5]
+    assert answer["filled"] == "The {} circle moves {}.".format(*(top[0]["word"] for top in answer["blanks"]))
+    with Image.open(tmp_path / "out.png") as figure:
+        assert figure.height > figure.width > 500
+
+
+def test_in_a_manifest_a_bad_video_costs_only_its_own_row(reference, tmp_path, capsys):
+    rows = reference.table("predictions.csv")[:3]
+    lines = [f"{row['clip_id']}\t{row['sentence']}" for row in rows]
+    (tmp_path / "ask.tsv").write_text("\n".join(["video\tsentence", *lines, f"absent\t{SENTENCE}"]))
+    with pytest.raises(SystemExit, match="1 of 4 rows have no answer"):
+        pipeline.cli.main(["predict", "ask.tsv", *reference.flags()])
+    answers = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
+    assert [answer["top5"] for answer in answers] == [*(row["top5"] for row in rows), ""]
+    assert "missing" in answers[-1]["error"]
+
+
+def test_a_model_trained_on_a_weights_file_asks_for_that_file(finished, tmp_path):
+    safetensors.torch.save_file(timm.create_model("test_resnet").state_dict(), tmp_path / "net.safetensors")
+    finished.run("Train", spatial_weights="net.safetensors")
+    finished.vfib("export", "model", "model.safetensors")
+    (tmp_path / "net.safetensors").rename(tmp_path / "moved.safetensors")
+    asked = ["predict", finished.videos()[0], SENTENCE, "--model", "model.safetensors"]
+    with pytest.raises(SystemExit, match="pass --spatial-weights FILE"):
+        vfib(*asked)
+    assert "blank 2" in vfib(*asked, "--spatial-weights", "moved.safetensors")
+    assert finished.run("Train", spatial_weights="net.safetensors") == {}  # features are enough
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["clip.mp4", "No blank here."], "has no blank"),
+        (["absent.mp4", SENTENCE], "absent.mp4: the file is missing"),
+        (["clip.mp4", "word " * 500 + "_____"], "the limit is 2,000"),
+        (["clip.mp4", SENTENCE, "--start=3", "--end=2"], "end 2 is not after start 3"),
+        (["clip.mp4", SENTENCE, "--figure=out.txt"], "end the figure's name in .png"),
+        (["clip.mp4", SENTENCE, "--model=clip.mp4"], "not a model that vfib wrote"),
+        (["clip.mp4"], "give a video and a sentence"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_question_gets_a_message(arguments, message, reference, tmp_path):
+    write_numbered(tmp_path / "clip.mp4", 5)
+    with pytest.raises(SystemExit, match=message):
+        reference.vfib("predict", *arguments)
