@@ -1,0 +1,125 @@
+"""The luigi command on tiny clips in LSMDC's number, and a decode worker's memory over many clips and a long film."""
+
+import argparse
+import itertools
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import psutil
+
+from benchmarks import data
+from extractors import DecodeConfig, images
+from extractors.messages import Failure, Finished, Message, Picture, Video
+from extractors.pool import DecoderPool
+from extractors.sampling import Slot, Span
+from pipeline import Settings
+from pipeline.progress import format_bytes
+from pipeline.run import Run
+
+_NUM_MOVIES = 200
+_TINY_NETWORKS = [
+    *(f"--{stream}-{key}" for stream in ("spatial", "temporal") for key in ("backbone=timm/test_resnet", "size=32")),
+    *("--spatial-weights=random", "--temporal-weights=random", "--train-epochs=1"),
+    *(f"--model-{name}-size=8" for name in ("embedding", "hidden", "joint", "attention")),
+]
+
+
+def write_data_set(folder: Path, num_clips: int) -> None:
+    clip = data.write_clip(folder / "tiny.avi", np.full((1, 32, 32, 3), 128, np.uint8)).read_bytes()
+    clip_ids = [f"{number % _NUM_MOVIES:04d}_Movie_00.00.{number:06d}" for number in range(num_clips)]
+    for clip_id in clip_ids:
+        (movie := folder / "videos" / clip_id[:10]).mkdir(parents=True, exist_ok=True)
+        (movie / f"{clip_id}.avi").write_bytes(clip)
+    next_clip, times = itertools.cycle(clip_ids), ["00.00.00.000"] * 4
+    for seed, (split, count) in enumerate(data.LSMDC_BLANKS.items()):
+        lines = (
+            "\t".join([next(next_clip), *times, left + answer + right, f"{left}_____{right}", answer]) + "\n"
+            for left, answer, right in data.blanks(count * num_clips // data.LSMDC_CLIPS, seed)
+        )
+        (folder / f"made_up_{split}_FIB.csv").write_text("".join(lines))
+
+
+def fill_in_frames(folder: Path) -> None:
+    """Store one small grey picture as every key frame and shot. The cache then has its real number of records."""
+    pictures = [images.encode(np.full((height, 32, 3), 128, np.uint8), "jpeg") for height in (32, 16 * 32)]
+
+    def decode(pool: DecoderPool, videos: list[Video]) -> Iterator[tuple[Video, Message]]:
+        for video, is_shot in itertools.product(videos, (False, True)):
+            yield from ((video, Picture(Slot(span.clip_id, is_shot, 0), pictures[is_shot])) for span in video.spans)
+
+    settings = Settings.resolve(
+        run={"workdir": folder / "work"}, data={"annotations": folder, "videos": folder / "videos"}
+    )
+    with mock.patch.object(DecoderPool, "decode", decode):
+        Run(settings, "DecodeClips").decode.build()
+
+
+def time_commands(folder: Path, *, decode: bool) -> None:
+    flags = [f"--data-annotations={folder}", f"--data-videos={folder}/videos", f"--run-workdir={folder}/work"]
+    steps = {name: name for name in ("BuildManifest", "BuildBlanks", "DecodeClips", "RunAll")}
+    for name, task in (steps | {"RunAll again": "RunAll"}).items():
+        if task == "DecodeClips" and not decode:
+            fill_in_frames(folder)
+            continue
+        started = time.perf_counter()
+        command = [sys.executable, "-m", "luigi", "--module", "pipeline", task, *flags, *_TINY_NETWORKS]
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+        if status:
+            sys.exit(f"error: {task} failed")
+        seconds, busy = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+        peak = format_bytes(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+        print(f"{name}: {seconds:,.1f} s, {busy:,.1f} s of CPU, {peak} at most", flush=True)
+
+
+def worker_memory(videos: list[Video]) -> list[int]:
+    """The most that one decode worker held during each video."""
+    peaks = [0]
+    with DecoderPool(DecodeConfig()) as pool:
+        for _, message in pool.decode(videos):
+            if isinstance(message, Failure):
+                sys.exit(f"error: {message.clip_id}: {message.reason}")
+            peaks[-1] = max([peaks[-1], *map(_resident_bytes, psutil.Process().children())])
+            peaks += [0] if isinstance(message, Finished) else []
+    return peaks[:-1]
+
+
+def _resident_bytes(process: psutil.Process) -> int:
+    try:
+        return process.memory_info().rss
+    except psutil.NoSuchProcess:
+        return 0
+
+
+def measure_memory(folder: Path) -> None:
+    frames = np.random.default_rng(0).integers(256, size=(2, 64, 64, 3), dtype=np.uint8)
+    peaks = worker_memory([Video(data.write_clip(folder / "short.avi", frames), [Span("clip")])] * 2000)
+    print(f"A worker over 2,000 clips: {', '.join(format_bytes(max(part)) for part in np.array_split(peaks, 5))}")
+    film = data.write_clip(folder / "film.avi", itertools.repeat(frames[0], 2 * 3600 * 24))
+    cues = [Span(str(start), start, start + 4) for start in range(0, 2 * 3600, 6)]
+    print(f"A worker on a two-hour film with {len(cues):,} cues: {format_bytes(worker_memory([Video(film, cues)])[0])}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scale", description=__doc__)
+    parser.add_argument("folder", type=Path, help="a new folder for the data and the work, which are left there")
+    parser.add_argument("--clips", type=int, default=data.LSMDC_CLIPS, help="with blanks in proportion")
+    parser.add_argument("--no-decoding", action="store_true", help="store made-up frames, to reach the no-op sooner")
+    parser.add_argument("--memory", action="store_true", help="measure the decode worker's memory instead")
+    options = parser.parse_args()
+    if (folder := options.folder.absolute()).exists():
+        sys.exit(f"error: {folder} exists; name a new folder")
+    if options.memory:
+        measure_memory(folder)
+    else:
+        write_data_set(folder, options.clips)
+        time_commands(folder, decode=not options.no_decoding)
+
+
+if __name__ == "__main__":
+    main()
