@@ -46,8 +46,8 @@ def write_data_set(folder: Path, num_clips: int) -> None:
 
 
 def fill_in_frames(folder: Path) -> None:
-    """Store one small grey picture as every key frame and shot. The cache then has its real number of records."""
-    pictures = [images.encode(np.full((height, 32, 3), 128, np.uint8), "jpeg") for height in (32, 16 * 32)]
+    """Store one grey picture as every key frame and shot. The cache then has its real number of records."""
+    pictures = [images.encode(np.full((*size, 3), 128, np.uint8), "jpeg") for size in ((32, 32), (16 * 112, 112))]
 
     def decode(pool: DecoderPool, videos: list[Video]) -> Iterator[tuple[Video, Message]]:
         for video, is_shot in itertools.product(videos, (False, True)):

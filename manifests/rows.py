@@ -47,7 +47,7 @@ def make_rows(where: str, video: str, text: str, answer: str = "", whole_sentenc
             f"{where}: the sentence has {num_blanks} blank(s) but the answer is {answer!r}; "
             "give one answer for each blank, separated by |"
         )
-    blanked, spans = fill_blanks(text, answers)
+    blanked, spans = fill_blanks(text, [word.rstrip(".,;:!?") or word for word in answers])
     sentence = clean_sentence(whole_sentence, where) or blanked
     return [Row(video, sentence, blanked=blanked, span=span) for span in spans]
 

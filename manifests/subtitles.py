@@ -20,6 +20,8 @@ def read_track(path: Path, root: Path, encoding: str) -> list[Row]:
     if kind == "vtt":  # pysubs2 would append notes, styles and cue names to the cue before them
         text = "\n\n".join(re.findall(r"^.*-->.*(?:\n.*\S.*)*", text, flags=re.MULTILINE))
     cues = pysubs2.SSAFile.from_string(text, format_=kind)
+    if "-->" not in text:
+        raise DataError(f"{path} holds no cues; replace or remove it")
     if len(cues) != len(re.findall(r"^\s*[\d:.,]+\s*-->", text, flags=re.MULTILINE)) or not cues:
         raise DataError(f"{path}: a cue's times cannot be read; write them as 00:00:01,000 --> 00:00:03,500")
     film = LANGUAGE_TAGS.sub("", path.relative_to(root).with_suffix("").as_posix())

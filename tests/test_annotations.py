@@ -96,6 +96,7 @@ SAVED = {
     "title": "My clips, 2026\n\n" + CLEAN,
     "all quoted": "".join(",".join(f'"{cell}"' for cell in row) + "\n" for row in [HEADER, *ROWS]),
     "other blanks": CLEAN.replace("_____", "___", 1).replace("_____", "_" * 12),
+    "a stop after the answer": CLEAN.replace(",runs,", ",runs.,"),
     "clock times": CLEAN.replace("61.25,3723", "00:01:01.250,1:02:03"),
     "decomposed accents": unicodedata.normalize("NFD", CLEAN),
     "backslashes": CLEAN.replace("/", "\\"),
@@ -215,7 +216,9 @@ def test_each_cue_is_a_clip_without_markup_and_at_least_two_seconds_long(files, 
     ]
 
 
-def test_a_cue_whose_times_cannot_be_read_is_not_dropped_in_silence(tmp_path):
+def test_a_track_or_cue_that_cannot_be_read_is_not_dropped_in_silence(tmp_path):
+    with pytest.raises(DataError, match=r"film\.srt holds no cues"):
+        read(write(tmp_path / "film.srt", ""))
     with pytest.raises(DataError, match=r"film\.srt: a cue's times"):
         read(write(tmp_path / "film.srt", SRT.replace("00:00:05,000", "later")))
 

@@ -14,6 +14,8 @@ from torch.nn import functional
 from extractors import ExtractorError, SpatialConfig, TemporalConfig
 from extractors.backbones import load_backbone
 from extractors.backbones.weights import read_weights
+from pipeline.execution import execute
+from pipeline.run import Run
 from tests.helpers.project import vfib
 from tests.helpers.videos import write_numbered
 
@@ -174,6 +176,19 @@ def test_weights_are_downloaded_once_and_checked(tmp_path, monkeypatch):
                 read_weights(SpatialConfig(), f"{address}/{name}")
         server.shutdown()
     assert list(read_weights(SpatialConfig(), f"{address}/{whole.name}")) == ["weight"]
+
+
+def test_weights_that_cannot_be_fetched_stop_the_run_before_decoding(fresh, tmp_path, monkeypatch):
+    def offline(*arguments, **options):
+        raise OSError("no network")
+
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+    monkeypatch.setattr(torch.hub, "download_url_to_file", offline)
+    run = Run(fresh.settings(temporal_backbone="c3d", temporal_weights="pretrained", temporal_size=112), "RunAll")
+    with pytest.raises(ExtractorError, match=r"no network.*c3d_sports1m.*--temporal-weights FILE"):
+        for stage in run.stages:
+            execute(run, stage)
+    assert not fresh.stored("DecodeClips", "frames.h5")
 
 
 def test_check_weights_prints_the_top_classes(tmp_path):

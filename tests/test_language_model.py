@@ -10,6 +10,8 @@ from models.prompts import make_prompt
 from models.questions import ask
 from models.scoring import Examples, predict
 from models.training import train
+from pipeline import open_features
+from pipeline.presets import PRESETS
 from tests.helpers.networks import ANSWERS, bank_for, blueprint_for, random_network
 
 QUESTION = Question(("the circle moves ", ""), clip_id="a")
@@ -123,3 +125,11 @@ def test_the_variants_go_through_the_stages_ensembles_and_export(finished, langu
     video = next(path for path in finished.videos() if path.stem == row["clip_id"])
     printed = finished.vfib("predict", video, row["sentence"], "--model", tmp_path / "model.safetensors")
     assert [line.split()[1] for line in printed.splitlines()[3:]] == row["top5"].split()
+
+
+def test_the_preset_modern_reuses_the_frames_and_attends_to_patch_tokens(finished, language_model):
+    own_backbone = PRESETS["modern"]["spatial"]["backbone"]
+    built = finished.run("Evaluate", run_preset="modern", lm_model=language_model, spatial_backbone=own_backbone)
+    assert set(built) == {"ExtractSpatial", "Train", "Evaluate"}
+    assert finished.metrics()["variant"] == "lm"
+    assert open_features(finished.work)[0].spatial.shape == (16, 768)  # at 64 pixels, with random weights

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import shutil
 
 import pytest
@@ -9,8 +10,8 @@ import timm
 from PIL import Image
 
 import pipeline
-from tests.helpers.programs import require
-from tests.helpers.project import vfib
+from tests.helpers.programs import BIN, require
+from tests.helpers.project import run_command, vfib
 from tests.helpers.videos import ffmpeg, write_numbered
 
 SENTENCE = "The _____ circle moves ___."
@@ -42,6 +43,11 @@ def test_several_blanks_a_span_json_and_a_figure(reference, tmp_path):
     assert answer["filled"] == "The {} circle moves {}.".format(*(top[0]["word"] for top in answer["blanks"]))
     with Image.open(tmp_path / "out.png") as figure:
         assert figure.height > figure.width > 500
+
+
+def test_an_ascii_terminal_still_gets_the_answer(reference):
+    command = [BIN / "vfib", "predict", reference.videos()[0], "Zoë sees a _____.", *reference.flags()]
+    assert run_command(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout.startswith("Zo\\xeb sees a ")
 
 
 def test_in_a_manifest_a_bad_video_costs_only_its_own_row(reference, tmp_path, capsys):

@@ -1,6 +1,7 @@
 """The `vfib` command: what is not a cached stage. It takes the same flags, and reads the same luigi.cfg."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -41,6 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command.add_arguments(parser)
     add_flags(parser, command.SETTINGS)
     options = parser.parse_intermixed_args(chosen.options)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that cannot show a word must not lose the rest
     try:
         command.run(options, read_settings(options))
     except BrokenPipeError:  # as in `vfib runs | head`

@@ -1,0 +1,32 @@
+"""The benchmarks run, and their baseline computes what the stages do. Nothing here judges a time."""
+
+import os
+import sys
+
+import numpy as np
+
+from tests.helpers.programs import ROOT
+from tests.helpers.project import run_command
+from tests.helpers.videos import write_video
+
+
+def benchmark(module, *arguments):
+    done = run_command([sys.executable, "-m", module, *arguments], env=os.environ | {"PYTHONPATH": str(ROOT)})
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_the_stages_give_the_baselines_features(tmp_path):
+    coarse = np.random.default_rng(0).integers(256, size=(16, 6, 8, 3), dtype=np.uint8)
+    write_video(tmp_path / "clips/a.avi", coarse.repeat(16, axis=1).repeat(16, axis=2), rate=32)
+    sizes = ["--clips=2", "--feature-clips=1", "--blanks=2"]
+    lines = benchmark("benchmarks", "--source=clips", "--device=cpu", "--scratch=.", *sizes).stdout.splitlines()
+    cosines = [float(line.split("x ")[1].split()[0]) for line in lines if line.startswith(("VGG", "C3D"))]
+    assert len(cosines) == 2
+    assert min(cosines) > 0.99
+    assert lines[-1].startswith("In all")
+
+
+def test_the_scale_benchmark_ends_in_a_run_with_nothing_to_do():
+    done = benchmark("benchmarks.scale", "scale", "--clips=40", "--no-decoding")
+    assert done.stderr.endswith("Nothing to run: every stage is cached.\n")

@@ -1,0 +1,66 @@
+"""The manual's commands run, and its names and links exist."""
+
+import json
+import os
+import re
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+
+from models import VARIANTS
+from pipeline.flags import options
+from pipeline.settings import SECTIONS, flag
+from tests.helpers.programs import BIN, ROOT
+from tests.helpers.project import run_command
+from tests.helpers.videos import write_video
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
+
+
+def write_film(video, track):
+    """Ten cues of two seconds, each of one colour."""
+    colours = (list(COLOURS) * 4)[:10]
+    write_video(
+        video, (np.full((48, 64, 3), COLOURS[colour], np.uint8) for colour in colours for _ in range(16)), rate=8
+    )
+    cues = [
+        f"{at + 1}\n00:00:{2 * at:02d}.000 --> 00:00:{2 * at + 2:02d}.000\nAll of it is {colour}.\n"
+        for at, colour in enumerate(colours)
+    ]
+    text = "\n".join(cues)
+    track.write_text("WEBVTT\n\n" + text if track.suffix == ".vtt" else text.replace(".000", ",000"))
+
+
+@pytest.mark.weights
+def test_the_tutorial_goes_from_films_to_a_prediction_with_its_picture(tmp_path):
+    write_film(tmp_path / "films/holiday.mp4", tmp_path / "films/holiday.srt")
+    write_film(tmp_path / "films/kitchen.avi", tmp_path / "films/kitchen.en.vtt")
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), flags=re.DOTALL))
+    done = run_command(["sh", "-ec", script], env=os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"})
+    assert done.returncode == 0, done.stderr
+    assert json.loads((tmp_path / "work/results/metrics.json").read_text())["test"]["accuracy"] == 1
+    assert len(json.loads(done.stdout[done.stdout.index("{\n") :])["blanks"][0]) == len(COLOURS)
+    with Image.open(tmp_path / "attention.png") as figure, h5py.File(tmp_path / "features.h5") as features:
+        assert (figure.format, len(features)) == ("PNG", 20)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_flags_and_files_that_a_page_names_exist(page):
+    text = page.read_text()
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), flags=re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+    named = set(re.findall(rf"--(?:{'|'.join(SECTIONS)})-[a-z-]+", text))
+    assert named <= {flag(option.section, option.key) for option in options()}
+    for path in re.findall(r"`((?:manifests|extractors|models|pipeline|tests|scripts)/[\w/.]+)`", text):
+        assert (ROOT / path).exists()
+
+
+def test_every_variant_is_in_the_manual():
+    assert set(VARIANTS) <= set(re.findall(r"`([\w-]+)`", (ROOT / "docs/methods.md").read_text()))
