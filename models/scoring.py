@@ -57,7 +57,8 @@ def fit_temperature(scores_BV: Tensor, labels_B: Tensor) -> float:
     if not seen_B.any():
         return 1.0
     scores_BV, labels_B = scores_BV[seen_B], labels_B[seen_B]
-    right = scores_BV.gather(1, labels_B[:, None]).mean()
+    # As in Platt scaling, N right answers leave a doubt of 1 / (N + 2). Else a flawless split would mean certainty.
+    right = scores_BV.gather(1, labels_B[:, None]).mean().lerp(scores_BV.mean(), 1 / (len(labels_B) + 2))
     low, high = _TEMPERATURE_RANGE
     for _ in range(24):  # the loss is convex in 1 / T, and its slope is the expected score less the right one's
         middle = math.sqrt(low * high)

@@ -101,6 +101,12 @@ def test_calibration_finds_the_temperature_that_the_answers_were_drawn_with(temp
     assert fit_temperature(scores, labels) == pytest.approx(temperature, rel=0.05)
 
 
+def test_a_few_flawless_answers_do_not_calibrate_to_certainty():
+    scores = torch.tensor([[4.0, 0.0]] * 8)
+    confidence = (scores / fit_temperature(scores, torch.zeros(8).long())).softmax(1)[0, 0]
+    assert float(confidence) == pytest.approx(0.95, abs=1e-3)
+
+
 @pytest.mark.parametrize("stream", ["grid", "shots"])
 def test_attention_goes_where_the_sentence_points(stream):
     """Each of four places has one of the names and any colour. The sentence asks for the colour at one name."""
