@@ -18,7 +18,7 @@ class DecodedClip:
     key_frames: np.ndarray
     """uint8 RGB, (T, 448, 448, 3)."""
     key_frame_times: np.ndarray
-    """Seconds from the video's first frame, (T,)."""
+    """Seconds in the video, (T,)."""
     shots: np.ndarray
     """uint8 RGB, (S, 16, 112, 112, 3), with S at most 10."""
     shot_times: np.ndarray

@@ -1,6 +1,7 @@
 """One video file to the pictures of its clips. This runs inside a worker process."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from extractors.config import DecodeConfig
 from extractors.decord_reader import RefusedError, read_with_decord
 from extractors.errors import VideoError
 from extractors.messages import Failure, Length, Message, Picture, Restart, Video
-from extractors.probe import Timeline, check_whole, declared_seconds, open_video, probe
+from extractors.probe import Timeline, check_whole, container_seconds, open_video, probe
 from extractors.repair import reencode
 from extractors.sampling import Slot, choose_frames
 
@@ -28,8 +29,8 @@ class Decoder(NamedTuple):
     def decode(self, video: Video) -> Iterator[Message]:
         """Try the GPU, then decord, then decord on a re-encoded copy. Raises `VideoError` if all fail."""
         if not video.spans:
-            with open_video(video.path) as opened:
-                yield Length(declared_seconds(*opened) or 0.0)
+            with open_video(video.path) as (container, _):
+                yield Length(container_seconds(container))
             return
         timeline = probe(video.path, self.alive)
         for reader in filter(None, (self.gpu_reader, read_with_decord)):
@@ -41,7 +42,7 @@ class Decoder(NamedTuple):
         copy = self.scratch / "copy.mkv"
         try:
             reencode(video.path, copy, self.alive)
-            repaired = probe(copy, self.alive)
+            repaired = replace(probe(copy, self.alive), lead_seconds=timeline.lead_seconds)
             check_whole(repaired.duration, timeline.duration)
             yield from self._read(read_with_decord, video._replace(path=copy), repaired)
         except RefusedError as error:

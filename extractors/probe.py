@@ -4,6 +4,7 @@ decord cannot tell either: its times in AVI are garbage, and it takes a truncate
 PyAV reads the packets, so a healthy clip still needs no FFmpeg program.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from extractors.errors import VideoError
 
 MAX_PICTURE_SIDE = 8192
 MAX_VIDEO_HOURS = 12
+_CODEC_DELAY_SECONDS = 0.15
 
 # Playlists and other formats that name further files or URLs are left out on purpose.
 SAFE_INPUT = {
@@ -30,6 +32,8 @@ class Timeline:
     times: np.ndarray
     """Seconds after the first frame at which each frame appears, ascending."""
     duration: float
+    lead_seconds: float = 0.0
+    """How long the sound plays before the first frame. Players, and so subtitles, count from its start."""
 
 
 def check_whole(found_seconds: float, declared_seconds: float) -> None:
@@ -64,25 +68,27 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         raise VideoError(f"not a video, or truncated or damaged ({error.strerror})") from None
 
 
-def declared_seconds(container: InputContainer, stream: av.VideoStream) -> float | None:
-    """The video stream's length according to the header, if it gives one."""
+def _declared_seconds(container: InputContainer, stream: av.VideoStream, first_seconds: float) -> float | None:
+    """The video stream's own length according to the header. Elsewhere FFmpeg may give that of a longer sound track."""
     tick = float(stream.time_base or 0)
     if container.format.name == "avi":  # for a cut file FFmpeg scales `duration` down, but not `frames`
-        return stream.frames * tick or None
-    if stream.duration:
+        return stream.frames * tick - first_seconds
+    if "mp4" in container.format.name and stream.duration:
         return stream.duration * tick
-    start = (stream.start_time or 0) * tick
-    if (tag := stream.metadata.get("DURATION", "")).count(":") == 2:  # Matroska
+    if re.fullmatch(r"\d+:\d+:[\d.]+", tag := stream.metadata.get("DURATION", "")):  # Matroska: where the track ends
         hours, minutes, seconds = map(float, tag.split(":"))
-        return 3600 * hours + 60 * minutes + seconds - start
-    # The container's length may be that of a longer sound track.
-    return container.duration / av.time_base - start if container.duration and len(container.streams) == 1 else None
+        return 3600 * hours + 60 * minutes + seconds - first_seconds
+    return container_seconds(container) - first_seconds if len(container.streams) == 1 else None
+
+
+def container_seconds(container: InputContainer) -> float:
+    """Of the longest stream; 0 if the header does not say."""
+    return (container.duration or 0) / av.time_base
 
 
 def probe(path: Path, alive: Callable[[], None] = lambda: None) -> Timeline:
     with open_video(path) as (container, stream):
-        declared = declared_seconds(container, stream)
-        _check_limits(stream, declared or 0)
+        _check_limits(stream, container_seconds(container))
         # AVI stores no presentation times. Its decoding times keep the gaps of dropped frames.
         is_avi = container.format.name == "avi"
         ticks, last_ticks = [], 0
@@ -102,8 +108,10 @@ def probe(path: Path, alive: Callable[[], None] = lambda: None) -> Timeline:
         usual_gap = float(np.median(np.diff(times))) if len(times) > 1 else 1 / 25
         duration = float(times[-1]) - first + max(usual_gap, last_ticks * tick)
         _check_limits(stream, duration)
-        check_whole(duration + (first if is_avi else 0), declared or 0)
-        return Timeline(times - first, duration)
+        check_whole(duration, _declared_seconds(container, stream, first) or 0)
+        sounds = (sound for sound in container.streams.audio if sound.start_time is not None)
+        lead = first - min((float((sound.start_time or 0) * (sound.time_base or 0)) for sound in sounds), default=first)
+        return Timeline(times - first, duration, lead if lead > _CODEC_DELAY_SECONDS and not is_avi else 0.0)
 
 
 def _check_limits(stream: av.VideoStream, seconds: float) -> None:

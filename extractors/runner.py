@@ -46,7 +46,8 @@ class Runner(AbstractContextManager["Runner"]):
 
     def __init__(self, backbone: Backbone, device: str = "cpu", cores: int = 1, *, half: bool | None = None) -> None:
         self.device = torch.device(device)
-        on_gpu = self.device.type == "cuda"
+        if on_gpu := self.device.type == "cuda":
+            self.device = torch.device("cuda", self.device.index or 0)
         self._half = on_gpu if half is None else half
         self._original = backbone
         self._backbone = copy.deepcopy(backbone).half().to(self.device) if self._half else self._exact
@@ -55,9 +56,10 @@ class Runner(AbstractContextManager["Runner"]):
         self._fits = self.batch_size
         self._num_threads = _GPU_THREADS if on_gpu else cores
         self._threads_before = torch.get_num_threads()
-        self._threads = ThreadPoolExecutor(self._num_threads, initializer=torch.set_num_threads, initargs=(1,))
+        self._threads = ThreadPoolExecutor(self._num_threads, initializer=self._start_thread)
         self._readers = ThreadPoolExecutor(cores) if on_gpu else None
         if on_gpu:
+            torch.cuda.synchronize(self.device)  # the threads' streams do not wait for the copy of the weights
             torch.backends.cudnn.benchmark = True
             warnings.filterwarnings("ignore", message=".*decoding and encoding capabilities of TorchVision.*")
 
@@ -65,6 +67,12 @@ class Runner(AbstractContextManager["Runner"]):
         for pool in filter(None, (self._threads, self._readers)):
             pool.shutdown(cancel_futures=True)
         torch.set_num_threads(self._threads_before)
+
+    def _start_thread(self) -> None:
+        torch.set_num_threads(1)
+        if self.device.type == "cuda":  # with a stream of its own, no thread is handed memory that another still uses
+            torch.cuda.set_device(self.device)
+            torch.cuda.set_stream(torch.cuda.Stream(self.device))
 
     @cached_property
     def _exact(self) -> Backbone:
@@ -101,6 +109,8 @@ class Runner(AbstractContextManager["Runner"]):
             from torchvision.io import ImageReadMode, decode_jpeg
 
             data = [torch.frombuffer(bytearray(picture), dtype=torch.uint8) for picture in pictures]
+            # nvJPEG writes on a private stream, without waiting for earlier users of the memory that it is given.
+            torch.cuda.current_stream().synchronize()
             return torch.stack(decode_jpeg(data, ImageReadMode.RGB, self.device))
         each: Callable[..., Iterable[np.ndarray]] = self._readers.map if self._readers else map
         return torch.from_numpy(np.stack(list(each(images.decode, pictures)))).to(self.device).permute(0, 3, 1, 2)

@@ -40,29 +40,31 @@ class Slot(NamedTuple):
 
 def choose_frames(timeline: Timeline, span: Span, fps: float) -> list[tuple[Slot, list[int]]]:
     """Each picture of the clip with the numbers of the frames that make it up."""
+    lead = 0.0 if span.start_seconds is None and span.end_seconds is None else timeline.lead_seconds
+    times, duration = timeline.times + lead, timeline.duration + lead
     start = span.start_seconds or 0.0
-    end = timeline.duration if span.end_seconds is None else min(span.end_seconds, timeline.duration)
+    end = duration if span.end_seconds is None else min(span.end_seconds, duration)
     if start < 0 or (span.end_seconds is not None and span.end_seconds <= start):
         raise VideoError(f"the span from {start} s to {span.end_seconds} s is not a stretch of the video")
     if start >= end:
-        raise VideoError(f"the clip starts at {start:.1f} s, but the video ends at {timeline.duration:.1f} s")
+        raise VideoError(f"the clip starts at {start:.1f} s, but the video ends at {duration:.1f} s")
     if end - start > 3600 * MAX_CLIP_HOURS:
         raise VideoError(
             f"the clip lasts {(end - start) / 3600:.1f} hours and the limit is {MAX_CLIP_HOURS}; give a start and end"
         )
     key_times = start + np.arange(max(1, math.ceil((end - start - _SLACK_SECONDS) * fps))) / fps
-    on_screen = np.searchsorted(timeline.times, key_times + _SLACK_SECONDS, side="right") - 1
+    on_screen = (np.searchsorted(times, key_times + _SLACK_SECONDS, side="right") - 1).clip(0)
     pictures = [
         (Slot(span.clip_id, False, float(seconds)), [int(number)])
         for seconds, number in zip(key_times, on_screen, strict=True)
     ]
 
     first = int(on_screen[0])
-    stop = max(first + 1, int(np.searchsorted(timeline.times, end - _SLACK_SECONDS)))
+    stop = max(first + 1, int(np.searchsorted(times, end - _SLACK_SECONDS)))
     num_runs = max(1, (stop - first) // SHOT_FRAMES)
     for run in np.linspace(0, num_runs - 1, min(num_runs, MAX_SHOTS)).round().astype(int).tolist():
         numbers = [min(first + run * SHOT_FRAMES + step, stop - 1) for step in range(SHOT_FRAMES)]
-        pictures.append((Slot(span.clip_id, True, float(timeline.times[numbers[0]])), numbers))
+        pictures.append((Slot(span.clip_id, True, float(times[numbers[0]])), numbers))
     return pictures
 
 

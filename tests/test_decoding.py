@@ -73,6 +73,27 @@ def test_shots_are_whole_runs_and_at_most_ten(num_frames, first_frames):
     assert shots == [[min(first + step, num_frames - 1) for step in range(16)] for first in first_frames]
 
 
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".flv", ".ts", ".avi"])
+def test_a_longer_sound_track_does_not_make_a_video_truncated(suffix, tmp_path):
+    require("ffmpeg")
+    silent = write_numbered(tmp_path / "silent.mp4", 48, options=B_FRAMES)
+    path = ffmpeg(
+        "-i", silent, "-f", "lavfi", "-i", "sine=d=4", "-c:a", "mp3", "-c:v", "libx264", tmp_path / f"a{suffix}"
+    )
+    assert numbers(decode_clip(path).key_frames) == [0, 12, 24, 36]
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+def test_a_cue_counts_from_the_sound_when_the_picture_starts_late(suffix, tmp_path):
+    require("ffmpeg")
+    silent = write_numbered(tmp_path / "silent.mp4", 72)
+    path = ffmpeg(
+        "-itsoffset", 2, "-i", silent, "-f", "lavfi", "-i", "sine=d=5", "-c:v", "copy", tmp_path / f"a{suffix}"
+    )
+    assert numbers(decode_clip(path, 1.53, 3.53).key_frames) == [0, 0, 12, 24]
+    assert numbers(decode_clip(path).key_frames) == list(range(0, 72, 12))
+
+
 def test_what_decord_cannot_open_is_re_encoded(tmp_path, monkeypatch):
     require("ffmpeg")
     path = write_numbered(tmp_path / "av1.mkv", 40, codec="libsvtav1")

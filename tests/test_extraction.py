@@ -132,3 +132,13 @@ def test_the_tuned_gpu_path_gives_the_cpus_features(config, frames):
     for clip_id in COUNTS:
         found, expected = (store.vectors(clip_id).astype(float) for store in (on_gpu, on_cpu))
         assert np.linalg.norm(found - expected) < 0.02 * np.linalg.norm(expected)
+
+
+@pytest.mark.gpu
+def test_overlapping_batches_on_a_gpu_do_not_disturb_each_other(pictures):
+    key_frames = [data for slot, data in pictures if not slot.is_shot] * 7
+    batches = [Batch(key_frames[at % 9 :][:48], np.zeros(48, int)) for at in range(90)]
+    with Runner(load_backbone(SpatialConfig(weights="random")), "cuda:0") as runner:
+        alone = [next(runner.run([batch])).vectors.astype(float) for batch in batches[:9]]
+        for at, result in enumerate(runner.run(batches)):
+            np.testing.assert_allclose(result.vectors, alone[at % 9], atol=0.01 * alone[at % 9].max())
