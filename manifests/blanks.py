@@ -1,6 +1,7 @@
 """Blank-sentence data sets: one blank per sentence, or the several of the paper's section 3.2."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -79,5 +80,18 @@ def _multiple_blanks(sentences: list[Sentence], answers: set[str]) -> Iterator[B
     for group in copies.values():
         first = group[0]
         own = {fold(copy.blanked[slice(*copy.span)]) for copy in group if copy.blanked and copy.span}
-        if spans := sorted({*_spans_of(answers, first.text), *_spans_of(own, first.text)}):
+        found = [*_spans_of(answers, first.text), *_spans_of(own, first.text), *_spans_of_phrases(own, first.text)]
+        spans: list[tuple[int, int]] = []
+        for start, end in sorted(found, key=lambda span: (span[0], -span[1])):
+            if not spans or start >= spans[-1][1]:
+                spans.append((start, end))
+        if spans:
             yield BlankSentence(first.split, first.clip_id, first.text, spans)
+
+
+def _spans_of_phrases(answers: set[str], text: str) -> Iterator[tuple[int, int]]:
+    """Of the answers that are not one word, such as `ice cream`."""
+    for answer in answers:
+        if not WORD.fullmatch(answer):
+            pattern = rf"(?<!\w){re.escape(answer)}(?!\w)"
+            yield from (match.span() for match in re.finditer(pattern, text.replace("’", "'"), re.IGNORECASE))

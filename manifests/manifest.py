@@ -68,6 +68,10 @@ def locate(clips: list[Clip], files: Iterable[str], digest: Callable[[str], str]
     """Give each clip its file and that file's digest. A clip whose file is missing keeps None."""
     finder = VideoFinder(files, digest)
     found = {reference: finder.find(reference) for reference in dict.fromkeys(clip.video for clip in clips)}
+    spellings: dict[str, str] = {}
+    for reference, file in found.items():
+        if file and spellings.setdefault(file, reference) != reference:  # they could fall into different splits
+            raise DataError(f"the videos {spellings[file]!r} and {reference!r} are both {file}; write its name one way")
     return [clip._replace(video=file, digest=digest(file)) if (file := found[clip.video]) else clip for clip in clips]
 
 
@@ -84,6 +88,8 @@ def _read_file(file: AnnotationFile, root: Path, encoding: str) -> list[Row]:
 def _video_names(references: Iterable[str]) -> dict[str, str]:
     """Each reference without its extension, unless only that tells two videos apart."""
     stems = {reference: without_suffix(reference) for reference in references}
+    if odd := next((name for name in stems if name.encode(errors="replace").decode() != name), None):
+        raise DataError(f"the name {odd!r} is not UTF-8; rename the file")
     uses = Counter(stem for reference, stem in stems.items() if stem != reference)
     return {reference: reference if uses[stem] > 1 else stem for reference, stem in stems.items()}
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,11 +17,13 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".xlsx")
 _COLUMN_NAMES = {
     "video": ("video", "key", "video_id"),
     "sentence": ("blank_sentence", "question", "sentence", "caption"),
-    "start": ("start", "start_seconds", "start_time"),
-    "end": ("end", "end_seconds", "end_time"),
+    "start": ("start", "start_time", "starttime", "begin"),
+    "end": ("end", "end_time", "endtime", "stop"),
     "split": ("split",),
     "answer": ("answer",),
 }
+_IN_SECONDS = re.compile(r"_?[(\[_](s|secs?|seconds)[)\]]?$")
+_LIKE_A_TIME = {"start": r"(start|begin)(?![a-z])", "end": r"(end|stop)(?![a-z])"}
 _HEADER_SEARCH_LINES = 50
 
 Record = tuple[str, dict[str, str]]
@@ -37,13 +40,18 @@ def read_table(path: Path, encoding: str) -> Iterator[Record]:
 
 def _columns(header: Iterable[str], where: str) -> dict[str, int] | None:
     """The position of each known column, or None if this row is not the header."""
-    names = ["_".join(cell.strip().strip('"').lower().split()) for cell in header]
+    names = [_IN_SECONDS.sub("", "_".join(cell.strip().strip('"').lower().split())) for cell in header]
     found = {column: name for column, choices in _COLUMN_NAMES.items() for name in reversed(choices) if name in names}
     if not {"video", "sentence"} <= found.keys():
         return None
     for name in found.values():
         if names.count(name) > 1:
             raise DataError(f"{where}: two columns are named {name!r}; rename one")
+    for column, pattern in _LIKE_A_TIME.items() if found["video"] != "key" else ():  # a repack's clips are already cut
+        if column not in found and (unread := [name for name in names if re.match(pattern, name)]):
+            raise DataError(
+                f"{where}: the column {unread[0]!r} would be ignored; name it {column} and give seconds, or remove it"
+            )
     return {column: names.index(name) for column, name in found.items()}
 
 

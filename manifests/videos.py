@@ -15,7 +15,12 @@ VIDEO_SUFFIXES = (
     *(".avi", ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".mpg", ".mpeg"),
     *(".ts", ".mts", ".m2ts", ".wmv", ".flv", ".ogv", ".3gp", ".mxf"),
 )
-LANGUAGE_TAGS = re.compile(r"(\.([a-z]{2,3}(-[A-Za-z]{2,4})?|forced))+$")
+# Not any two or three letters: rocky.ii.srt and day.one.srt have no tag.
+_LANGUAGES = """
+    ar ara bg bn ca cs da dan de deu ger el en eng es spa fa fi fin fr fra fre he hi hin hr hu id it ita ja jpn ko kor
+    nb nl nld dut no nor pl pol pt por ro ru rus sk sr sv swe ta th tr tur uk ur vi zh zho chi ad cc sdh forced
+"""
+LANGUAGE_TAGS = re.compile(rf"(\.({'|'.join(_LANGUAGES.split())})([-_][A-Za-z]{{2,4}})?)+$")
 _DIGEST_BLOCK_BYTES = 65536
 
 Listing = dict[str, tuple[int, int]]
@@ -62,11 +67,13 @@ class VideoFinder:
         for name in names:
             self._by_name[_loose(name)].append(name)
             stem = without_suffix(name)
-            if (untagged := LANGUAGE_TAGS.sub("", stem)) != stem:  # the.big.top.srt was read as film the.big
+            if (untagged := LANGUAGE_TAGS.sub("", stem)) != stem:  # make.it.srt was read as film make
                 self._by_untagged_name[_loose(untagged)].append(name)
 
     def find(self, reference: str) -> str | None:
         candidates = self._by_name.get(_loose(reference)) or self._by_untagged_name.get(_loose(reference), [])
+        if "/" in (reference := re.sub(r"^(\.{0,2}/)+", "", reference)):  # cats/1.mp4 is never dogs/1.mp4
+            candidates = [name for name in candidates if "/" not in name or _folder(name) == _folder(reference)]
         if len(candidates) < 2:
             return next(iter(candidates), None)
         scores = {name: _agreement(reference, name) for name in candidates}
@@ -78,6 +85,10 @@ class VideoFinder:
                 "video column, or set --data-videos to a folder that holds only one of them"
             )
         return best[0]
+
+
+def _folder(path: str) -> str:
+    return _loose(path.rpartition("/")[0])
 
 
 def _agreement(reference: str, name: str) -> tuple[int, bool, bool]:

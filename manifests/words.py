@@ -49,11 +49,9 @@ def clean_sentence(text: str, where: str) -> str:
 
 def fill_blanks(blanked: str, answers: list[str]) -> tuple[str, list[tuple[int, int]]]:
     """Write the answers into their blanks. Returns the sentence and the span of each answer in it."""
-    pieces = [piece.strip() for piece in BLANK.split(blanked)]
-    sentence, spans = pieces[0], []
-    for answer, piece in zip(answers, pieces[1:], strict=True):
-        sentence += " " if sentence else ""
+    sentence, *pieces = BLANK.split(blanked)
+    spans = []
+    for answer, piece in zip(answers, pieces, strict=True):
         spans.append((len(sentence), len(sentence) + len(answer)))
-        touches = not piece or piece[0] in ".,;:!?)"
-        sentence += answer + ("" if touches else " ") + piece
+        sentence += answer + piece
     return sentence, spans

@@ -56,7 +56,7 @@ def test_every_row_of_a_fib_file_counts(ending, tmp_path):
         ("She finds the ", "", "tv"),
         ("She finds the ", "", "tv"),
         ("A ", " meets a", "door"),
-        ("The ", " way is dark.", "door"),
+        ("The ", "way is dark.", "door"),
     ]
     assert [(clip.start_seconds, clip.end_seconds) for clip in read(tmp_path)[1]] == [(None, None)]
 
@@ -92,6 +92,7 @@ SAVED = {
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old line ends": CLEAN.replace("\n", "\r"),
     "header case and spaces": CLEAN.replace("video,start", " Video , START"),
+    "units in the header": CLEAN.replace("start,end", "Start (s),end_seconds"),
     "empty rows": CLEAN.replace("\n", "\n\n,,,,,\n"),
     "title": "My clips, 2026\n\n" + CLEAN,
     "all quoted": "".join(",".join(f'"{cell}"' for cell in row) + "\n" for row in [HEADER, *ROWS]),
@@ -148,6 +149,7 @@ def test_another_encoding_is_refused_until_it_is_named(tmp_path):
         ('video,sentence\na,"One\nb,Two"\n', "line 2: a quote opens here"),
         ("video,sentence\na,\n", "line 2: the sentence is empty"),
         ("video,sentence,sentence\na,b,c\n", "two columns are named 'sentence'"),
+        ("video,sentence,start (ms)\na,One,1500\n", "the column 'start_.ms.' would be ignored"),
         ("video,sentence,split\na,One,tune\n", "line 2: split 'tune'"),
         ("video,sentence,split\na,One,train\nb,Two,\n", "line 3: some rows name a split"),
         ("video,sentence,start,end\na,One,4.5,3\n", "line 2: end 3 is not after start 4.5"),
@@ -214,6 +216,11 @@ def test_each_cue_is_a_clip_without_markup_and_at_least_two_seconds_long(files, 
         ("season 1/film@1.000-4.500", "A dog runs home."),
         ("season 1/film@3.500-5.500", "Salt & pepper"),
     ]
+
+
+@pytest.mark.parametrize(("name", "film"), [("rocky.ii", "rocky.ii"), ("day.one.eng.sdh", "day.one"), ("a.pt-BR", "a")])
+def test_only_a_language_is_taken_off_a_tracks_name(name, film, tmp_path):
+    assert {clip.video for clip in read(write(tmp_path / f"{name}.srt", SRT))[1]} == {film}
 
 
 def test_a_track_or_cue_that_cannot_be_read_is_not_dropped_in_silence(tmp_path):

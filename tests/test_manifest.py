@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manifests import BlanksConfig, DataError
+from manifests import BlanksConfig, DataConfig, DataError
 from manifests.blanks import answer_list, build_blanks, default_min_count
-from manifests.manifest import Clip, Sentence
-from manifests.rows import Row
+from manifests.manifest import Clip, Sentence, locate, whole_videos
+from manifests.rows import Row, make_rows
 from manifests.splits import assign_splits, subset
 from manifests.videos import VideoFinder
 from pipeline.shards import cut_into_shards
@@ -80,10 +80,35 @@ FILES = [
         ("café", FILES[4]),
         ("same", FILES[5]),
         ("absent", None),
+        ("elsewhere/Film_00.01.000.avi", None),
+        ("./Film_00.01.000.avi", FILES[0]),
+        ("old place/007.mov", FILES[3]),
     ],
 )
 def test_a_video_is_found_by_its_id_name_or_path(reference, file):
     assert VideoFinder(FILES, lambda name: "copy" if "same" in name else name).find(reference) == file
+
+
+def test_two_spellings_of_one_file_are_refused_since_they_could_fall_into_two_splits():
+    with pytest.raises(DataError, match=r"'x/same' and 'X/Same.mp4' are both x/same\.mp4"):
+        locate([Clip("1", "x/same"), Clip("2", "X/Same.mp4")], ["x/same.mp4"], str)
+
+
+def test_a_file_name_that_is_not_utf8_is_named():
+    with pytest.raises(DataError, match=r"caf\\udce9\.mp4.*rename"):
+        whole_videos(["caf\udce9.mp4"], DataConfig())
+
+
+def test_given_answers_of_several_words_stay_blanks_among_several():
+    rows = [
+        row
+        for text, answer in [("An _____ melts.", "Ice cream"), ("An ice cream _____.", "melts"), ("Thin _____.", "ice")]
+        for row in make_rows("", "a", text, answer)
+    ]
+    sentences = [
+        Sentence(split, "a", row.sentence, row.blanked, row.span) for split in ("train", "val") for row in rows
+    ]
+    assert build_blanks(sentences, BlanksConfig(mode="masking"))[0].answers() == ["ice cream", "melts"]
 
 
 def test_two_different_videos_with_one_name_are_refused():
