@@ -1,5 +1,6 @@
 """Features on their way to the device: all of them resident where they fit, and streamed where they do not."""
 
+import gc
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -81,6 +82,8 @@ class FeatureBank:
     def _fits(self) -> bool:
         needed = sum(2 * len(self._clip_ids) * int(np.prod(source.shape)) for source in self._sources.values())
         if self.device.type == "cuda":
+            gc.collect()
+            torch.cuda.empty_cache()  # or the features of the training before would count as taken
             return needed < _RESIDENT_SHARE_OF_GPU * torch.cuda.mem_get_info(self.device)[0]
         return needed < _RESIDENT_BYTES_ON_CPU
 

@@ -1,5 +1,6 @@
 """A frozen masked language model as the encoder: as it is, with adapters, and watching the video."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ class LanguageEncoder(Encoder):
     """u_q is the state at the blank, after the model's own head has transformed it for its output embeddings."""
 
     fills_in_order = True
+    fingerprint: Tensor
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
@@ -28,6 +30,13 @@ class LanguageEncoder(Encoder):
         self._tokenizer, model, output = _load(blueprint)
         self.model, self.output, self.size = model, output, output.in_features
         self._spellings = spell_answers(blueprint.answers, self._tokenizer)
+        self.register_buffer("fingerprint", _fingerprint(model))
+        self.register_load_state_dict_pre_hook(LanguageEncoder._check_fingerprint)
+
+    def _check_fingerprint(self, state: dict[str, Tensor], prefix: str, *more: object) -> None:
+        """Adapters would load on any model of the same shape, and answer wrongly."""
+        if not torch.equal(state[f"{prefix}fingerprint"].cpu(), self.fingerprint.cpu()):
+            raise ModelError(f"{self._config.model} is not the language model of the training; check --lm-model")
 
     def frozen_names(self, prefix: str) -> set[str]:
         names = (name for name in self.state_dict() if name.startswith(("model.", "output.")) and ".lora_" not in name)
@@ -134,6 +143,12 @@ class WatchingEncoder(AdaptedEncoder):
     def _gently(self, values_BD: Tensor) -> Tensor:
         """At unit length, so that Adam's first steps do not swamp the embeddings that they are added to."""
         return self.dropout(values_BD) * values_BD.shape[1] ** -0.5
+
+
+def _fingerprint(model: nn.Module) -> Tensor:
+    """A digest of a sample of every tensor, whatever its name and order."""
+    samples = sorted(value.detach().flatten()[::997].numpy().tobytes() for value in model.parameters())
+    return torch.tensor(list(hashlib.sha256(b"".join(samples)).digest()), dtype=torch.uint8)
 
 
 def _zero_linear(inputs: int, outputs: int, *, bias: bool = False) -> nn.Linear:

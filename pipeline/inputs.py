@@ -7,7 +7,7 @@ from typing import Any
 from manifests import DataConfig, DataError
 from manifests.files import SUBTITLE_SUFFIXES, AnnotationFile, find_annotations, walk
 from manifests.videos import Listing, list_videos, video_digest
-from pipeline.cache import Stored, stored_outputs
+from pipeline.cache import stored_outputs
 from pipeline.files import digest, file_digest, read_json
 
 LISTING_FILE = "listing.json"
@@ -40,6 +40,11 @@ class Inputs:
             file.path.relative_to(self.annotation_root).as_posix(): file_digest(file.path)
             for file in self.annotation_files
         }
+
+    @cached_property
+    def annotation_marks(self) -> list[str]:
+        """The place and the content of the annotations. One of the two outlasts an edit or a move."""
+        return [str(self.annotations), digest(self.annotation_digests())] if self.annotations else []
 
     @cached_property
     def videos(self) -> Path:
@@ -92,12 +97,14 @@ class Inputs:
 
     @cached_property
     def _remembered(self) -> dict[str, list[Any]]:
-        any_folder = self._config.videos is None and not self.videos_present
-
-        def fits(stored: Stored) -> bool:
-            return "videos" in stored.notes and (any_folder or stored.notes["videos"] == str(self.videos))
+        def fits(notes: dict[str, Any]) -> bool:
+            if notes.get("videos") == str(self.videos):
+                return True
+            # With no videos named, those of the same annotations: another data set may use the same file names.
+            same = not set(notes.get("annotations", ())).isdisjoint(self.annotation_marks)
+            return same and self._config.videos is None and not self.videos_present
 
         for stored, _ in stored_outputs(self._cachedir, "BuildManifest"):
-            if fits(stored) and not stored.damage():
+            if fits(stored.notes) and not stored.damage():
                 return read_json(stored.folder / LISTING_FILE)["videos"]
         return {}

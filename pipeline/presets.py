@@ -29,7 +29,6 @@ PRESETS: dict[str, Values] = {
         "train": {"optimizer": "adagrad", "learning_rate": 0.01, "batch_size": 64, "weight_decay": 1e-4},
     },
     "cpu": {
-        "decode": {"shard_clips": 32},
         "spatial": _RESNET18,
         "temporal": _RESNET18,
         "model": _SMALL_MODEL,

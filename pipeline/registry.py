@@ -26,6 +26,12 @@ def entry_path(cachedir: Path, workdir: Path, run_id: str) -> Path:
     return cachedir / "runs" / f"{run_id}.{place}.json"
 
 
+def registered_runs(cachedir: Path, workdir: Path) -> set[str]:
+    """The ids of a work folder's runs, also of those that never finished."""
+    found = {path.name.partition(".")[0] for path in (cachedir / "runs").glob("*.json")}
+    return {run_id for run_id in found if entry_path(cachedir, workdir, run_id).exists()}
+
+
 def portable_cachedir(cachedir: Path, workdir: Path) -> str:
     """Relative if it is inside the work folder, so that the two can be moved together."""
     return str(cachedir.relative_to(workdir) if cachedir.is_relative_to(workdir) else cachedir)

@@ -4,6 +4,7 @@ import os
 import pytest
 
 from pipeline import registry
+from pipeline.execution import execute
 from pipeline.files import write_json
 from pipeline.run import Run
 
@@ -40,6 +41,14 @@ def test_a_named_run_goes_with_what_only_it_uses(finished):
     assert finished.records() == kept
     assert [path.name for path in new.iterdir()] == ["my notes.txt"]
     assert finished.run() == {}
+
+
+def test_an_abandoned_run_is_listed_and_can_be_named(fresh):
+    run = Run(fresh.settings(), "RunAll")
+    execute(run, run.sentences)
+    assert fresh.vfib("runs").splitlines()[1].split()[:3] == [run.id, "-", "unfinished"]
+    fresh.vfib("clean", "--run", run.id, "--yes")
+    assert not fresh.records()
 
 
 def test_frames_go_only_when_named_and_invalidate_nothing(finished):

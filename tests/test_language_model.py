@@ -1,4 +1,5 @@
 import importlib.util
+import shutil
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from models.network import Network
 from models.prompts import make_prompt
 from models.questions import ask
 from models.scoring import Examples, predict
+from models.storage import load_networks, save_networks
 from models.training import train
 from pipeline import open_features
 from pipeline.presets import PRESETS
@@ -90,6 +92,15 @@ def test_a_model_without_a_trained_head_is_refused(language_model, tmp_path):
     transformers.AutoModel.from_pretrained(language_model).save_pretrained(tmp_path / "bare")
     with pytest.raises(ModelError, match="no trained head"):
         Network(blueprint_for("lm-zero-shot", tmp_path / "bare"))
+
+
+def test_a_saved_model_takes_its_language_model_from_another_folder_but_no_other_model(language_model, tmp_path):
+    save_networks(tmp_path / "model", [random_network("lm-text", language_model)])
+    moved = shutil.copytree(language_model, tmp_path / "moved")
+    assert load_networks(tmp_path / "model", str(moved))[0][0].blueprint.lm.model == str(moved)
+    transformers.BertForMaskedLM(transformers.AutoConfig.from_pretrained(moved)).save_pretrained(moved)
+    with pytest.raises(ModelError, match="not the language model of the training"):
+        load_networks(tmp_path / "model", str(moved))
 
 
 def test_without_the_extra_the_message_says_what_to_install(monkeypatch):

@@ -9,6 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pipeline import Settings
+from pipeline.presets import PRESETS
 from tests.helpers.programs import BIN
 from tests.helpers.project import copy_code, replace_in, run_command
 from tests.helpers.videos import write_numbered
@@ -80,6 +82,17 @@ def test_features_are_enough_to_train_on(finished):
     shutil.rmtree(finished.data / "videos")
     assert not finished.stored("DecodeClips", "frames.h5")
     assert finished.run("Evaluate", train_seed=1) == {"BuildBlanks": 1, "Train": 1, "Evaluate": 1}
+
+
+def test_only_the_same_annotations_may_leave_the_videos_unnamed(finished):
+    assert finished.run(data_videos=None) == {}
+    finished.edit_sentences("Slowly", "Gently")  # now other content, and in another folder than the cache knows
+    with pytest.raises(SystemExit, match="holds no videos; set --data-videos"):
+        finished.plan(data_videos=None)
+
+
+def test_presets_for_real_data_share_their_frames():
+    assert len({Settings.resolve(run={"preset": name}).decode for name in PRESETS.keys() - {"demo"}}) == 1
 
 
 def test_a_text_variant_needs_no_videos(fresh):

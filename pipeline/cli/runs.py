@@ -9,11 +9,12 @@ from pipeline.cli.common import FOLDERS, print_table
 from pipeline.errors import PipelineError
 from pipeline.files import read_json_if_whole
 from pipeline.planning import show
+from pipeline.registry import registered_runs
 from pipeline.results import recorded_runs
 from pipeline.settings import Settings
 
 USAGE = "[--json] [--run-workdir DIR]"
-SETTINGS = FOLDERS[:1]
+SETTINGS = FOLDERS
 _NO_EFFECT = ("run.", "slurm.", "decode.timeout_seconds", "data.max_failed_fraction")
 
 
@@ -23,7 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace, settings: Settings) -> None:
     workdir = settings.run.workdir
-    if not (runs := recorded_runs(workdir)[::-1]):
+    runs = recorded_runs(workdir)[::-1]
+    unfinished = sorted(registered_runs(settings.cachedir, workdir) - {run["id"] for run in runs})
+    if not runs and not unfinished:
         raise PipelineError(f"{workdir} has no runs; check --run-workdir")
     flat = [
         {f"{section}.{key}": value for section, keys in run["settings"].items() for key, value in keys.items()}
@@ -31,7 +34,7 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
     ]
     differing = [
         name
-        for name in flat[-1]
+        for name in (flat[-1] if flat else ())
         if not name.startswith(_NO_EFFECT) and any(other.get(name) != flat[-1][name] for other in flat)
     ]
     rows: list[dict[str, Any]] = []
@@ -48,6 +51,9 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
                 "settings": {name: values.get(name) for name in differing},
             }
         )
+    for run_id in unfinished:
+        empty = {"asked": "-", "val": None, "test": None, "settings": dict.fromkeys(differing, "-")}
+        rows.append({"id": run_id, "goal": "unfinished", **empty})
     if options.json:
         print(json.dumps(rows, indent=1))
         return

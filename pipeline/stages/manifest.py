@@ -125,7 +125,7 @@ class Clips(_Table):
             raise DataError(f"{missing} is in {inputs.videos}; check --data-videos")
         write_json(draft.folder / "clips.json", {"columns": Clip._fields, "rows": clips})
         write_json(draft.folder / LISTING_FILE, {"videos": inputs.memory()})
-        draft.notes["videos"] = str(inputs.videos)
+        draft.notes.update(videos=str(inputs.videos), annotations=inputs.annotation_marks)
 
     @cached_property
     def clips(self) -> list[Clip]:
