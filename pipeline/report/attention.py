@@ -46,8 +46,9 @@ def _spotlight(frame: Image.Image, weights: np.ndarray) -> Image.Image:
     grid = weights[: side * side].astype(float).reshape(side, side)
     mask = Image.fromarray((255 * grid / max(grid.max(), 1e-9)).astype(np.uint8))
     mask = mask.resize(frame.size, Image.Resampling.BILINEAR).filter(ImageFilter.GaussianBlur(_SIDE / side / 3))
-    light = np.asarray(mask, float)[..., None]
-    return Image.fromarray((np.asarray(frame) * (0.12 + 0.88 * light / max(light.max(), 1))).astype(np.uint8))
+    light = np.asarray(mask, float)[..., None] / max(np.max(mask), 1)
+    # Some white is added, or attention on a dark region would not show.
+    return Image.fromarray((np.asarray(frame) * (0.15 + 0.6 * light) + 63 * light).astype(np.uint8))
 
 
 def _shot_tile(shot: bytes, weight: float, largest: float) -> Image.Image:
