@@ -23,6 +23,7 @@ def extract_shard(
         starts = range(0, len(entries), runner.batch_size)
         parts = (entries[start : start + runner.batch_size] for start in starts)
         results = runner.run(Batch(store.read(part), part["clip"]) for part in parts)
+        ends_a_clip = np.diff(entries["clip"], append=-1)
         last_clip, last_grid = -1, np.zeros(())
         for start, (vectors, clips, grids) in zip(starts, results, strict=True):
             if start == 0:  # contiguous datasets: a random row reads 30 times faster than from chunks
@@ -35,7 +36,7 @@ def extract_shard(
                     grids[0] = np.maximum(grids[0], last_grid)
                 file["grids"][clips[0] : clips[-1] + 1] = grids
                 last_grid = grids[-1]
-            advance(int(clips[-1]) - last_clip)
+            advance(int(np.count_nonzero(ends_a_clip[start : start + len(vectors)])))
             last_clip = int(clips[-1])
 
 

@@ -53,7 +53,7 @@ class Progress(AbstractContextManager["Progress"]):
             now = time.monotonic()
             if self._bar is not None:
                 self._bar.update(count)
-            elif now - self._logged > _LOG_EVERY_SECONDS:
+            elif now - self._logged > _LOG_EVERY_SECONDS and self._done < self._total:
                 self._logged = now
                 say(self._line())
             if self._listener and now - self._told > _TELL_EVERY_SECONDS:
@@ -63,7 +63,7 @@ class Progress(AbstractContextManager["Progress"]):
     def _line(self) -> str:
         elapsed = time.monotonic() - self._started
         rate = (self._done - self._skipped) / max(elapsed, 1e-6)
-        line = f"{self._label}: {self._done:,}/{self._total:,} {self._unit}, {rate:,.1f}/s"
+        line = f"{self._label}: {self._done:,}/{self._total:,} {self._unit}, {rate:,.{1 if rate >= 1 else 3}f}/s"
         if self._done >= self._total:
             return f"{line}, took {tqdm.format_interval(elapsed)}"
         return f"{line}, {tqdm.format_interval((self._total - self._done) / rate)} left" if rate else line

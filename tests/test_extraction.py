@@ -57,6 +57,14 @@ def test_batches_that_span_clips_give_each_clip_its_own_maximum(frames, pictures
         assert store.times(clip_id).tolist() == [at / 2 for at in range(count)]
 
 
+def test_progress_counts_a_clip_when_its_last_frame_is_done(frames):
+    counts = []
+    with Runner(load_backbone(SpatialConfig(**TINY))) as runner:
+        runner.batch_size = 4
+        extract_shard(runner, frames, frames.with_name("features.h5"), shots=False, advance=counts.append)
+    assert counts == [0, 2, 1]
+
+
 def test_shots_are_padded_to_ten_and_a_clip_without_features_has_none(frames):
     values, counts = StreamView(extract(frames, TemporalConfig(**TINY)), "shots").read(["c", "lost", "b"])
     assert counts.tolist() == [3, 0, 1]
