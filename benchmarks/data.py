@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -45,6 +46,19 @@ def write_hd_clip(path: Path) -> Path:
     )
     rate = str(_HD_BITS_PER_SECOND)
     return write_clip(path, frames, b=rate, maxrate=rate, bufsize=rate)
+
+
+def loop_clip(source: Path, target: Path, times: int) -> Path:
+    """A long video without the cost of encoding one. The source must have no B-frames."""
+    with av.open(str(source)) as clip, av.open(str(target), "w") as film:
+        stream = film.add_stream_from_template(clip.streams.video[0])
+        packets = [packet for packet in clip.demux(video=0) if packet.size]
+        for number, original in enumerate(itertools.chain.from_iterable(itertools.repeat(packets, times))):
+            packet = av.Packet(bytes(original))
+            packet.stream, packet.is_keyframe = stream, original.is_keyframe
+            packet.pts, packet.dts, packet.time_base = number, number, Fraction(1, _FRAME_RATE)
+            film.mux(packet)
+    return target
 
 
 def repeat_clips(sources: Sequence[Path], count: int, folder: Path) -> list[Path]:

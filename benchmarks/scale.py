@@ -100,9 +100,12 @@ def measure_memory(folder: Path) -> None:
     frames = np.random.default_rng(0).integers(256, size=(2, 64, 64, 3), dtype=np.uint8)
     peaks = worker_memory([Video(data.write_clip(folder / "short.avi", frames), [Span("clip")])] * 2000)
     print(f"A worker over 2,000 clips: {', '.join(format_bytes(max(part)) for part in np.array_split(peaks, 5))}")
-    film = data.write_clip(folder / "film.avi", itertools.repeat(frames[0], 2 * 3600 * 24))
+    grain = np.random.default_rng(0).integers(96, 160, size=(24, 360, 640, 3), dtype=np.uint8)
+    second = data.write_clip(folder / "second.mkv", grain, bf="0", b="4M", maxrate="4M", bufsize="4M")
+    film = data.loop_clip(second, folder / "film.mkv", 2 * 3600)
     cues = [Span(str(start), start, start + 4) for start in range(0, 2 * 3600, 6)]
-    print(f"A worker on a two-hour film with {len(cues):,} cues: {format_bytes(worker_memory([Video(film, cues)])[0])}")
+    size, peak = map(format_bytes, (film.stat().st_size, *worker_memory([Video(film, cues)])))
+    print(f"A worker on a two-hour film of {size} with {len(cues):,} cues: {peak}")
 
 
 def main() -> None:

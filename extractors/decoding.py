@@ -13,6 +13,7 @@ from extractors.decord_reader import RefusedError, read_with_decord
 from extractors.errors import VideoError
 from extractors.messages import Failure, Length, Message, Picture, Restart, Video
 from extractors.probe import Timeline, check_whole, container_seconds, open_video, probe
+from extractors.pyav_reader import read_with_pyav, too_long_for_decord
 from extractors.repair import reencode
 from extractors.sampling import Slot, choose_frames
 
@@ -27,13 +28,15 @@ class Decoder(NamedTuple):
     gpu_reader: Reader | None = None
 
     def decode(self, video: Video) -> Iterator[Message]:
-        """Try the GPU, then decord, then decord on a re-encoded copy. Raises `VideoError` if all fail."""
+        """Try the GPU, then the CPU, then the CPU on a re-encoded copy. Raises `VideoError` if all fail."""
         if not video.spans:
             with open_video(video.path) as (container, _):
                 yield Length(container_seconds(container))
             return
         timeline = probe(video.path, self.alive)
-        for reader in filter(None, (self.gpu_reader, read_with_decord)):
+        cpu_reader = read_with_pyav if too_long_for_decord(video.path, timeline) else read_with_decord
+        readers = (self.gpu_reader, cpu_reader) if timeline.rewinds else (read_with_pyav,)
+        for reader in filter(None, readers):
             try:
                 yield from self._read(reader, video, timeline)
                 return
@@ -44,9 +47,9 @@ class Decoder(NamedTuple):
             reencode(video.path, copy, self.alive)
             repaired = replace(probe(copy, self.alive), lead_seconds=timeline.lead_seconds)
             check_whole(repaired.duration, timeline.duration)
-            yield from self._read(read_with_decord, video._replace(path=copy), repaired)
+            yield from self._read(cpu_reader, video._replace(path=copy), repaired)
         except RefusedError as error:
-            raise VideoError(f"damaged: decord cannot read it even after re-encoding ({error})") from None
+            raise VideoError(f"damaged: it cannot be read even after re-encoding ({error})") from None
         finally:
             copy.unlink(missing_ok=True)
 

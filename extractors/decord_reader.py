@@ -9,6 +9,9 @@ import numpy as np
 from extractors import images
 from extractors.sampling import KEY_FRAME_SIDE, Collector, Slot
 
+MAX_REPEATED_FRAMES = 3
+"""The last frame stands in for this many that cannot be decoded. Packed B-frames cost one or two that way."""
+
 
 class RefusedError(Exception):
     """A decoder cannot read this file, though another may."""
@@ -20,10 +23,8 @@ def read_with_decord(
     collector = Collector(pictures, images.shrink_for_shot)
 
     def wanted_frames() -> Iterator[tuple[int, np.ndarray]]:
-        # decord repeats a frame for each one that it cannot decode. Packed B-frames cost one or two that way.
-        reader = decord.VideoReader(
-            str(path.absolute()), width=KEY_FRAME_SIDE, height=KEY_FRAME_SIDE, num_threads=1, fault_tol=3
-        )
+        size = {"width": KEY_FRAME_SIDE, "height": KEY_FRAME_SIDE}
+        reader = decord.VideoReader(str(path.absolute()), **size, num_threads=1, fault_tol=MAX_REPEATED_FRAMES)
         if len(reader) < collector.num_frames:
             raise RefusedError(f"decord finds only {len(reader)} frames")
         # Only next(): get_batch() and skip_frames() seek, and seeking silently returns wrong frames in AVI.

@@ -34,6 +34,8 @@ class Timeline:
     duration: float
     lead_seconds: float = 0.0
     """How long the sound plays before the first frame. Players, and so subtitles, count from its start."""
+    rewinds: bool = True
+    """Whether a seek to the start gives the first frame: the file has an index, and that frame needs no earlier one."""
 
 
 def check_whole(found_seconds: float, declared_seconds: float) -> None:
@@ -91,13 +93,14 @@ def probe(path: Path, alive: Callable[[], None] = lambda: None) -> Timeline:
         _check_limits(stream, container_seconds(container))
         # AVI stores no presentation times. Its decoding times keep the gaps of dropped frames.
         is_avi = container.format.name == "avi"
-        ticks, last_ticks = [], 0
+        ticks, last_ticks, opening = [], 0, None
         for packet in container.demux(stream):
+            opening = packet if opening is None else opening
             if packet.size and not packet.is_discard:
                 ticks.append(packet.dts if is_avi else packet.pts)
                 last_ticks = packet.duration or 0
             alive()
-        if not ticks:
+        if opening is None or not ticks:
             raise VideoError("truncated: the file holds no frames")
         tick = float(stream.time_base or 0)
         if None in ticks or len(set(ticks)) < 0.9 * len(ticks):
@@ -111,7 +114,16 @@ def probe(path: Path, alive: Callable[[], None] = lambda: None) -> Timeline:
         check_whole(duration, _declared_seconds(container, stream, first) or 0)
         sounds = (sound for sound in container.streams.audio if sound.start_time is not None)
         lead = first - min((float((sound.start_time or 0) * (sound.time_base or 0)) for sound in sounds), default=first)
-        return Timeline(times - first, duration, lead if lead > _CODEC_DELAY_SECONDS and not is_avi else 0.0)
+        lead = lead if lead > _CODEC_DELAY_SECONDS and not is_avi else 0.0
+        return Timeline(times - first, duration, lead, _rewinds(container, opening, ticks))
+
+
+def _rewinds(container: InputContainer, opening: av.Packet, ticks: list[int | None]) -> bool:
+    if container.format.name in ("mpeg", "mpegts", "mpegvideo") or not opening.is_keyframe:
+        return False
+    if container.format.name == "avi" or opening.pts is None:
+        return True
+    return all(at is None or at >= opening.pts for at in ticks)
 
 
 def _check_limits(stream: av.VideoStream, seconds: float) -> None:

@@ -1,10 +1,13 @@
 import os
 import shutil
+from itertools import dropwhile
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
+from benchmarks import data, scale
 from extractors import DecodeConfig, VideoError, decode_clip, images
 from extractors.messages import Picture, Video
 from extractors.pool import DecoderPool
@@ -47,9 +50,11 @@ def test_at_a_variable_rate_a_key_frame_is_the_one_on_screen(name, tmp_path):
     assert numbers(clip.key_frames) == [0, 25, 50, 51, 51, 56]
 
 
-def test_a_film_gives_the_right_frames_for_overlapping_cues(tmp_path):
-    path = write_numbered(tmp_path / "film.avi", 720, options=B_FRAMES)
-    spans = [Span("late", 27, 29), Span("first", 10, 12), Span("overlapping", 11.25, 13.25), Span("cut", 29, 40)]
+@pytest.mark.parametrize(("name", "seconds"), [("short.avi", 30), ("long.avi", 90), ("long.mp4", 90)])
+def test_a_film_gives_the_right_frames_for_overlapping_cues(name, seconds, tmp_path):
+    path = write_numbered(tmp_path / name, end := 24 * seconds, options=B_FRAMES)
+    spans = [Span("late", 27, 29), Span("first", 10, 12), Span("overlapping", 11.25, 13.25)]
+    spans.append(Span("cut", seconds - 1, seconds + 10))
     found = {span.clip_id: [] for span in spans}
     with DecoderPool(DecodeConfig()) as pool:
         for _, message in pool.decode([Video(path, spans)]):
@@ -59,8 +64,47 @@ def test_a_film_gives_the_right_frames_for_overlapping_cues(tmp_path):
         "first": [240, 252, 264, 276],
         "overlapping": [270, 282, 294, 306],
         "late": [648, 660, 672, 684],
-        "cut": [696, 708],
+        "cut": [end - 24, end - 12],
     }
+
+
+def test_a_film_is_not_read_into_memory(tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(1, 240, 320, 3), dtype=np.uint8)
+    film = data.loop_clip(write_video(tmp_path / "frame.mkv", noise, options={"qp": "1"}), tmp_path / "film.mkv", 4000)
+    (peak,) = scale.worker_memory([Video(film, [Span("clip", 20, 22)])])
+    size = film.stat().st_size
+    film.unlink()
+    assert peak < size / 2
+
+
+@pytest.mark.parametrize(
+    "suffix", [".avi", ".flv", ".m2ts", ".m2v", ".mkv", ".mov", ".mp4", ".mpg", ".mxf", ".ts", ".vob", ".wmv"]
+)
+def test_every_container_gives_the_right_frames_for_a_span(suffix, tmp_path):
+    require("ffmpeg")
+    codec = "mpeg2video" if suffix in (".m2v", ".mpg", ".mxf", ".vob") else "libx264"
+    source = write_numbered(tmp_path / "source.mp4", 200)
+    path = ffmpeg("-i", source, "-c:v", codec, "-bf", 2, "-g", 15, "-q:v", 3, tmp_path / f"clip{suffix}")
+    assert numbers(decode_clip(path, 3.01, 4.01).key_frames) == [72, 84]
+
+
+@pytest.mark.parametrize("at_key_frame", [False, True])
+@pytest.mark.parametrize(
+    ("codec", "options"),
+    [
+        ("libx264", B_FRAMES),
+        ("libx264", B_FRAMES | {"x264-params": "b-adapt=0:scenecut=0:open-gop=1"}),
+        ("mpeg2video", {"bf": "2", "g": "15", "b": "2M", "sc_threshold": "1000000000"}),
+    ],
+)
+def test_a_recording_that_starts_anywhere_keeps_its_times(codec, options, at_key_frame, tmp_path):
+    whole = write_numbered(tmp_path / "whole.ts", 200, codec=codec, options=options)
+    with av.open(whole) as container:
+        packets = [packet for packet in container.demux(video=0) if packet.size]
+    kept = list(dropwhile(lambda packet: packet.is_keyframe != at_key_frame, packets[20:]))
+    (tmp_path / "cut.ts").write_bytes(whole.read_bytes()[kept[0].pos :])
+    times = sorted(round((packet.pts - packets[0].pts) * packet.time_base * 24) for packet in kept)
+    assert numbers(decode_clip(tmp_path / "cut.ts", 3, 4).key_frames) == [times[0] + 72, times[0] + 84]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,9 @@ import pytest
 from extractors import DecodeConfig, images
 from extractors.messages import Picture, Restart, Video
 from extractors.pool import DecoderPool
-from extractors.sampling import Span
+from extractors.probe import probe
+from extractors.pyav_reader import read_with_pyav
+from extractors.sampling import Span, choose_frames
 from tests.helpers.programs import ROOT, require
 from tests.helpers.videos import ffmpeg, number_of, write_numbered
 
@@ -77,6 +79,15 @@ def assert_both_decoders_agree(paths):
 def test_nv12_surfaces_give_decords_pictures_and_one_decoder_serves_all_clips(scenes, software_nvdec):
     assert_both_decoders_agree(scenes)
     assert software_nvdec.read_text().split() == ["create"] + ["reconfigure"] * (len(scenes) - 1)
+
+
+def test_pyav_gives_decords_pictures(scenes):
+    reference, _ = decode(scenes, None)
+    ours = {}
+    for path in scenes:
+        ours.update(read_with_pyav(path, choose_frames(probe(path), Span(path.stem), 2), lambda: None))
+    assert ours.keys() == reference.keys()
+    assert max(np.abs(ours[slot].astype(int) - reference[slot]).mean() for slot in reference) < 2
 
 
 def test_a_clip_that_nvdec_refuses_crashes_on_or_hangs_on_goes_to_decord(tmp_path, software_nvdec):

@@ -46,7 +46,8 @@ def _spotlight(frame: Image.Image, weights: np.ndarray) -> Image.Image:
     grid = weights[: side * side].astype(float).reshape(side, side)
     mask = Image.fromarray((255 * grid / max(grid.max(), 1e-9)).astype(np.uint8))
     mask = mask.resize(frame.size, Image.Resampling.BILINEAR).filter(ImageFilter.GaussianBlur(_SIDE / side / 3))
-    light = np.asarray(mask, float)[..., None] / max(np.max(mask), 1)
+    light = np.asarray(mask, float)[..., None]
+    light /= max(light.max(), 1)
     # Some white is added, or attention on a dark region would not show.
     return Image.fromarray((np.asarray(frame) * (0.15 + 0.6 * light) + 63 * light).astype(np.uint8))
 
