@@ -30,10 +30,10 @@ def to_key_frames(surfaces: Tensor, look: Look) -> Tensor:
 
     The planes are shrunk first, so for 1080p the colour arithmetic sees a tenth of the pixels.
     """
-    luma = _resize(surfaces[:, None, : look.height], (KEY_FRAME_SIDE,) * 2, "bicubic").rot90(look.quarter_turns, (2, 3))
+    luma = _resize(surfaces[:, None, : look.height], (KEY_FRAME_SIDE,) * 2).rot90(look.quarter_turns, (2, 3))
     chroma = surfaces[:, look.height :].unflatten(2, (-1, 2)).permute(0, 3, 1, 2).rot90(look.quarter_turns, (2, 3))
     # As in decord's scaler, two neighbours in a row share their colour.
-    chroma = _resize(chroma, (KEY_FRAME_SIDE, KEY_FRAME_SIDE // 2), "bicubic").repeat_interleave(2, dim=3)
+    chroma = _resize(chroma, (KEY_FRAME_SIDE, KEY_FRAME_SIDE // 2)).repeat_interleave(2, dim=3)
     blue_difference, red_difference = (chroma - 128).split(1, dim=1)
     chroma_scale = 1 if look.full_range else 255 / 224
     luma = luma if look.full_range else (luma - 16) * (255 / 219)
@@ -46,12 +46,12 @@ def to_key_frames(surfaces: Tensor, look: Look) -> Tensor:
 
 def to_shot_frames(key_frames: Tensor) -> Tensor:
     """uint8 RGB (B, 448, 448, 3) to (B, 112, 112, 3), as `images.shrink_for_shot` does."""
-    (left, top), small = SHOT_CROP, _resize(key_frames.permute(0, 3, 1, 2), SHOT_RESIZE[::-1], "bilinear")
+    (left, top), small = SHOT_CROP, _resize(key_frames.permute(0, 3, 1, 2), SHOT_RESIZE[::-1])
     return _to_bytes(small[..., top : top + SHOT_SIDE, left : left + SHOT_SIDE]).permute(0, 2, 3, 1)
 
 
-def _resize(planes: Tensor, size: tuple[int, ...], mode: str) -> Tensor:
-    return functional.interpolate(planes.float(), size, mode=mode, antialias=True)
+def _resize(planes: Tensor, size: tuple[int, ...]) -> Tensor:
+    return functional.interpolate(planes.float(), size, mode="bilinear", antialias=True)
 
 
 def _to_bytes(values: Tensor) -> Tensor:
