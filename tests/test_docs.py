@@ -56,7 +56,7 @@ def test_links_flags_and_files_that_a_page_names_exist(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), flags=re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
-    named = set(re.findall(rf"--(?:{'|'.join(SECTIONS)})-[a-z-]+", text))
+    named = set(re.findall(rf"--(?:{'|'.join(SECTIONS)})-[a-z0-9-]+", text))
     assert named <= {flag(option.section, option.key) for option in options()}
     for path in re.findall(r"`((?:manifests|extractors|models|pipeline|tests|scripts)/[\w/.]+)`", text):
         assert (ROOT / path).exists()
