@@ -63,7 +63,9 @@ class Progress(AbstractContextManager["Progress"]):
     def _line(self) -> str:
         elapsed = time.monotonic() - self._started
         rate = (self._done - self._skipped) / max(elapsed, 1e-6)
-        line = f"{self._label}: {self._done:,}/{self._total:,} {self._unit}, {rate:,.{1 if rate >= 1 else 3}f}/s"
+        line = f"{self._label}: {self._done:,}/{self._total:,} {self._unit}"
+        if rate:
+            line += f", {rate:,.{1 if rate >= 1 else 3}f}/s"
         if self._done >= self._total:
             return f"{line}, took {tqdm.format_interval(elapsed)}"
         return f"{line}, {tqdm.format_interval((self._total - self._done) / rate)} left" if rate else line
