@@ -9,10 +9,11 @@ import torch
 
 from benchmarks import data
 from benchmarks.stages import Timing, time_decoding, time_extraction, time_training
-from manifests.videos import list_videos
-from pipeline import Settings, machine
+from manifests.video_files.finder import list_videos
+from pipeline import Settings
 from pipeline.cli.common import print_table
 from pipeline.errors import EXPECTED_ERRORS, describe
+from pipeline.launch import machine
 from pipeline.progress import format_bytes
 
 MIN_COSINE = 0.98

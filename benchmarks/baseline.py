@@ -9,8 +9,8 @@ import torchvision
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.network import Network
-from models.parts import Stream, Text
+from models.networks.components import Stream, Text
+from models.networks.network import Network
 
 
 class Clips(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):

@@ -14,13 +14,14 @@ import numpy as np
 import psutil
 
 from benchmarks import data
-from extractors import DecodeConfig, images
-from extractors.messages import Failure, Finished, Message, Picture, Video
-from extractors.pool import DecoderPool
-from extractors.sampling import Slot, Span
+from extractors import DecodeConfig
+from extractors.video import images
+from extractors.video.messages import Failure, Finished, Message, Picture, Video
+from extractors.video.pool import DecoderPool
+from extractors.video.sampling import Slot, Span
 from pipeline import Settings
 from pipeline.progress import format_bytes
-from pipeline.run import Run
+from pipeline.runs.run import Run
 
 _NUM_MOVIES = 200
 _TINY_NETWORKS = [

@@ -13,17 +13,17 @@ import torch
 from torch import Tensor
 
 from benchmarks import baseline, data
-from extractors.feature_store import FeatureStore
+from extractors.stores.feature_store import FeatureStore
 from models import Question, TrainConfig
-from models.network import Network
-from models.parts import Blueprint
-from models.scoring import Examples
-from models.training import train
+from models.learning.scoring import Examples
+from models.learning.training import train
+from models.networks.components import Blueprint
+from models.networks.network import Network
 from pipeline import Settings
-from pipeline.learning import open_bank
-from pipeline.run import Run
+from pipeline.runs.run import Run
 from pipeline.stages.base import Stage
-from pipeline.stages.extract import Extract
+from pipeline.stages.extract_features import Extract
+from pipeline.stages.learning import open_bank
 
 
 class Timing(NamedTuple):

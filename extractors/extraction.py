@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from extractors import hdf5
-from extractors.frame_store import FrameStore
-from extractors.runner import Batch, Runner
+from extractors.backbones.batch_runner import Batch, Runner
+from extractors.stores import hdf5
+from extractors.stores.frame_store import FrameStore
 
 
 def extract_shard(

@@ -2,5 +2,8 @@
 
 from manifests.config import BlanksConfig, DataConfig
 from manifests.errors import DataError
+from vfib_moves import keep_old_paths
 
 __all__ = ["BlanksConfig", "DataConfig", "DataError"]
+
+keep_old_paths(__name__)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from manifests.config import DataConfig
 from manifests.errors import DataError
-from manifests.files import AnnotationFile
-from manifests.lsmdc import read_lsmdc
-from manifests.plain import read_manifest
-from manifests.rows import Row
+from manifests.formats.discovery import AnnotationFile
+from manifests.formats.lsmdc import read_lsmdc
+from manifests.formats.plain import read_manifest
+from manifests.formats.rows import Row
+from manifests.formats.subtitles import read_track
 from manifests.splits import assign_splits, clip_of, shuffled, subset
-from manifests.subtitles import read_track
-from manifests.videos import VideoFinder, without_suffix
+from manifests.video_files.finder import VideoFinder, without_suffix
 
 
 class Sentence(NamedTuple):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import TypeVar
 
-from manifests.rows import SPLITS, Row
+from manifests.formats.rows import SPLITS, Row
 
 MIN_FILMS_TO_SPLIT_BY_FILM = 10
 _HELD_OUT_FRACTION = 0.1

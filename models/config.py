@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from models.variants import ENSEMBLE, VARIANTS
+from models.methods.variants import ENSEMBLE, VARIANTS
 
 
 class ModelConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):

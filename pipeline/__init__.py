@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from pipeline import command_line
+from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
-from pipeline.settings import Settings
+from pipeline.launch import luigi_command
 from pipeline.tasks import (
     BuildBlanks,
     BuildManifest,
@@ -17,10 +17,11 @@ from pipeline.tasks import (
     RunAll,
     Train,
 )
+from vfib_moves import keep_old_paths
 
 if TYPE_CHECKING:
-    from pipeline.features import open_features
-    from pipeline.predictor import Predictor
+    from pipeline.inference.feature_set import open_features
+    from pipeline.inference.predictor import Predictor
 
 __all__ = [
     "BuildBlanks",
@@ -42,14 +43,16 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name == "Predictor":
-        from pipeline.predictor import Predictor
+        from pipeline.inference.predictor import Predictor
 
         return Predictor
     if name == "open_features":
-        from pipeline.features import open_features
+        from pipeline.inference.feature_set import open_features
 
         return open_features
     raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
 
 
-command_line.install_under_luigi_command()
+luigi_command.install_under_luigi_command()
+
+keep_old_paths(__name__)

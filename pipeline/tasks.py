@@ -8,12 +8,12 @@ from typing import Any
 import luigi
 from luigi.task_register import Register
 
-from pipeline import execution
-from pipeline.cache import RECORD
-from pipeline.files import digest
-from pipeline.flags import read_settings
-from pipeline.run import GOALS, Run
-from pipeline.settings import Part, Settings
+from pipeline.caching.atomic_files import digest
+from pipeline.caching.outputs import RECORD
+from pipeline.config.flags import read_settings
+from pipeline.config.settings import Part, Settings
+from pipeline.runs import building
+from pipeline.runs.run import GOALS, Run
 from pipeline.stages.base import Goal, ManifestPendingError, Stage
 
 _VIDEOS_PER_PART = 1000
@@ -85,7 +85,7 @@ class PipelineTask(luigi.Task, metaclass=_WithoutInstanceCache):
         return self._root is self and not self._part
 
     def complete(self) -> bool:
-        return self._stage.complete(self._part) and (not self._finishes or execution.is_finished(self.pipeline_run))
+        return self._stage.complete(self._part) and (not self._finishes or building.is_finished(self.pipeline_run))
 
     def output(self) -> list[luigi.LocalTarget]:
         """The record of each output, whose folder holds the files. Empty until the manifest is built."""
@@ -99,9 +99,9 @@ class PipelineTask(luigi.Task, metaclass=_WithoutInstanceCache):
     def run(self) -> None:
         self.pipeline_run.context.listener = self._tell_scheduler if self.set_status_message else None
         try:
-            execution.execute(self.pipeline_run, self._stage, self._part)
+            building.execute(self.pipeline_run, self._stage, self._part)
             if self._finishes:
-                execution.finish(self.pipeline_run)
+                building.finish(self.pipeline_run)
         except KeyboardInterrupt:
             if multiprocessing.parent_process():  # a forked worker: the main process says what happened
                 os._exit(130)

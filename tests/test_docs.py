@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from models import VARIANTS
-from pipeline.flags import options
-from pipeline.settings import SECTIONS, flag
+from pipeline.config.flags import options
+from pipeline.config.settings import SECTIONS, flag
 from tests.helpers.programs import BIN, ROOT
 from tests.helpers.project import run_command
 from tests.helpers.videos import write_video

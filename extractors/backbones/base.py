@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from extractors.sampling import SHOT_FRAMES
+from extractors.video.sampling import SHOT_FRAMES
 
 _POOLED_FRAMES_PER_SHOT = 4
 

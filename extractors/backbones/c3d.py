@@ -10,7 +10,7 @@ from extractors.backbones.convolutions import ConvReluStack
 from extractors.backbones.weights import load_strictly, randomise, read_weights
 from extractors.config import TemporalConfig
 from extractors.errors import ExtractorError
-from extractors.sampling import SHOT_FRAMES, SHOT_SIDE
+from extractors.video.sampling import SHOT_FRAMES, SHOT_SIDE
 
 URL = "https://download.openmmlab.com/mmaction/recognition/c3d/c3d_sports1m_pretrain_20201016-dcc47ddc.pth"
 

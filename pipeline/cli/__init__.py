@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from pipeline.cli import clean, export, plan, predict, runs, status, submit, weights
+from pipeline.config.flags import add_flags, read_settings
 from pipeline.errors import EXPECTED_ERRORS, describe
-from pipeline.flags import add_flags, read_settings
 
 _COMMANDS = {
     "plan": plan,

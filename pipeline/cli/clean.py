@@ -5,12 +5,12 @@ import time
 from collections import defaultdict
 from contextlib import nullcontext
 
-from pipeline.cleaning import Item, find_removable
 from pipeline.cli.common import FOLDERS, print_table
+from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
 from pipeline.progress import format_bytes
-from pipeline.registry import registry_lock
-from pipeline.settings import Settings
+from pipeline.runs.cache_usage import registry_lock
+from pipeline.runs.cleaning import Item, find_removable
 
 USAGE = "[--frames] [--run ID]... [--yes] [--run-workdir DIR]"
 SETTINGS = FOLDERS

@@ -3,9 +3,9 @@
 import argparse
 from collections.abc import Sequence
 
+from pipeline.config.settings import SECTIONS, Settings
 from pipeline.progress import say
-from pipeline.run import GOALS, Run
-from pipeline.settings import SECTIONS, Settings
+from pipeline.runs.run import GOALS, Run
 
 ALL_SETTINGS = tuple(f"--{section}-" for section in SECTIONS)
 FOLDERS = ("--run-workdir", "--run-cachedir")

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from pipeline.cli.predict import load_predictor
+from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
-from pipeline.settings import Settings
 
 USAGE = "(model FILE | features FILE.h5 | features FOLDER) [--overwrite] [--run-workdir DIR]"
 SETTINGS = ("--run-workdir",)
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, settings: Settings) -> None:
-    from pipeline import features
+    from pipeline.inference import feature_set
 
     default = (
         "model.safetensors" if options.what == "model" else "features" if options.format == "npy" else "features.h5"
@@ -32,7 +32,7 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
         load_predictor(None, settings.vary(run={"device": "cpu"})).save(target)
         print(f"Wrote {target}")
         return
-    opened = features.open_features(settings.run.workdir)
+    opened = feature_set.open_features(settings.run.workdir)
     kind = options.format or ("hdf5" if target.suffix.lower() in (".h5", ".hdf5") else "npy")
-    (features.export_hdf5 if kind == "hdf5" else features.export_npy)(opened, target)
+    (feature_set.export_hdf5 if kind == "hdf5" else feature_set.export_npy)(opened, target)
     print(f"Wrote the features of {len(opened):,} clips to {target}")

@@ -4,8 +4,8 @@ import argparse
 import json
 
 from pipeline.cli.common import ALL_SETTINGS, add_goal, checked_run
-from pipeline.planning import plan
-from pipeline.settings import Settings
+from pipeline.config.settings import Settings
+from pipeline.runs.planning import plan
 
 USAGE = "[TASK] [--json] [the flags of the run]"
 SETTINGS = ALL_SETTINGS

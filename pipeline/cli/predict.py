@@ -5,18 +5,18 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from manifests.plain import timed_records
-from manifests.tables import TABLE_SUFFIXES
-from manifests.times import parse_span
-from manifests.videos import VideoFinder, list_videos, video_digest
-from manifests.words import BLANK
+from manifests.formats.plain import timed_records
+from manifests.formats.tables import TABLE_SUFFIXES
+from manifests.formats.times import parse_span
+from manifests.text.words import BLANK
+from manifests.video_files.finder import VideoFinder, list_videos, video_digest
+from pipeline.caching.atomic_files import csv_text
+from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
-from pipeline.files import csv_text
 from pipeline.progress import say
-from pipeline.settings import Settings
 
 if TYPE_CHECKING:
-    from pipeline.predictor import Answer, Predictor
+    from pipeline.inference.predictor import Answer, Predictor
 
 USAGE = '(VIDEO "He _____ up the steps." | MANIFEST) [options]'
 SETTINGS = (
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def load_predictor(model: Path | None, settings: Settings) -> "Predictor":
-    from pipeline.predictor import Predictor
+    from pipeline.inference.predictor import Predictor
 
     if model is None and not settings.run.workdir.is_dir():
         raise PipelineError(f"{settings.run.workdir} does not exist; pass --run-workdir DIR or --model FILE")
@@ -98,7 +98,7 @@ def _as_json(
 
 def _predict_many(manifest: Path, options: argparse.Namespace, settings: Settings) -> None:
     """Prints CSV with a row for each blank. A video that cannot be read costs only its own rows."""
-    from pipeline.predictor import Query
+    from pipeline.inference.predictor import Query
 
     root = settings.data.videos or manifest.parent
     records = list(timed_records(manifest, settings.data.encoding))

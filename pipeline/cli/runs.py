@@ -5,13 +5,13 @@ import json
 import time
 from typing import Any
 
+from pipeline.caching.atomic_files import read_json_if_whole
 from pipeline.cli.common import FOLDERS, print_table
+from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
-from pipeline.files import read_json_if_whole
-from pipeline.planning import show
-from pipeline.registry import registered_runs
-from pipeline.results import recorded_runs
-from pipeline.settings import Settings
+from pipeline.runs.cache_usage import registered_runs
+from pipeline.runs.planning import show
+from pipeline.runs.results import recorded_runs
 
 USAGE = "[--json] [--run-workdir DIR]"
 SETTINGS = FOLDERS

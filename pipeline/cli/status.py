@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-from pipeline import submissions
 from pipeline.cli.common import FOLDERS, print_table
+from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
-from pipeline.settings import Settings
+from pipeline.launch import submissions
 
 USAGE = "[--json] [--run-workdir DIR]"
 SETTINGS = FOLDERS

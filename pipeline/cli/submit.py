@@ -2,10 +2,10 @@
 
 import argparse
 
-from pipeline import results
 from pipeline.cli.common import ALL_SETTINGS, add_goal, checked_run, print_table
+from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
-from pipeline.settings import Settings
+from pipeline.runs import results
 
 USAGE = "[TASK] [--dry-run] [the flags of the run]"
 SETTINGS = ALL_SETTINGS
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, settings: Settings) -> None:
-    from pipeline import slurm
+    from pipeline.launch import slurm
 
     if settings.run.part:
         raise PipelineError("`vfib submit` cuts the stages into parts itself; leave out --run-part")

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pipeline.settings import Settings
+from pipeline.config.settings import Settings
 
 USAGE = "VIDEO [--only spatial|temporal] [--labels FILE] [--spatial-weights FILE] [--temporal-weights FILE]"
 SETTINGS = ("--run-preset", "--spatial-", "--temporal-")
@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, settings: Settings) -> None:
     from extractors import decode_clip
     from extractors.backbones import load_backbone
-    from extractors.classes import top_classes
-    from manifests.rows import read_text
+    from extractors.backbones.class_names import top_classes
+    from manifests.formats.rows import read_text
 
     sections = [options.only] if options.only else [name for name in ("spatial", "temporal") if settings.given[name]]
     if not settings.given["run"].get("preset"):  # not the demo's random weights

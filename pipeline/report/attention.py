@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib import colormaps, font_manager
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
-from extractors import images
-from extractors.frame_store import FrameStore
-from extractors.sampling import SHOT_FRAMES, SHOT_SIDE
+from extractors.stores.frame_store import FrameStore
+from extractors.video import images
+from extractors.video.sampling import SHOT_FRAMES, SHOT_SIDE
+from pipeline.caching.atomic_files import replacing
 from pipeline.errors import PipelineError
-from pipeline.files import replacing
 
 _SIDE = 280
 _SHOTS_PER_ROW = 5

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pipeline.report.material import Result
+from pipeline.report.contents import Result
 
 _POSITIONS = ["first", "early", "middle", "late", "last"]
 _FREQUENCIES = {"unseen": 0, "1-9": 9, "10-99": 99, "100-999": 999, "1000+": np.inf}

@@ -7,7 +7,7 @@ import pandas as pd
 
 from pipeline.report.attention import attention_picture
 from pipeline.report.charts import data_url
-from pipeline.report.material import Material, Result
+from pipeline.report.contents import Material, Result
 
 _EXAMPLES_OF_EACH_KIND = 3
 _WORDS_SHOWN = 8

@@ -5,7 +5,7 @@ from pathlib import Path
 import jinja2
 
 from pipeline.report import charts, examples, tables
-from pipeline.report.material import Material, Result
+from pipeline.report.contents import Material, Result
 
 _FEATURED = ("text", "no-attention", "full", "lm-zero-shot", "lm-text", "lm")
 _LINES_PER_CHART = 8

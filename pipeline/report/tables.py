@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from models import VARIANTS
-from pipeline.files import csv_text
-from pipeline.paper import PaperRow
-from pipeline.report.material import Result
+from pipeline.caching.atomic_files import csv_text
+from pipeline.report.contents import Result
+from pipeline.report.paper import PaperRow
 
 _RESAMPLES = 2000
 _LATEX = str.maketrans(

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar
 
-from pipeline.cache import RECORD, Draft, Output
-from pipeline.context import Context
+from pipeline.caching.atomic_files import digest
+from pipeline.caching.outputs import RECORD, Draft, Output
+from pipeline.config.settings import Part
 from pipeline.errors import PipelineError
-from pipeline.files import digest
 from pipeline.progress import say
-from pipeline.settings import Part
+from pipeline.stages.context import Context
 
 NEW = "not built yet"
 FORCED = "forced"

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from models import VARIANTS, LanguageModelConfig, ModelConfig
-from models.features import FeatureBank
-from models.network import Network
-from models.parts import Blueprint
+from models.learning.feature_bank import FeatureBank
+from models.networks.components import Blueprint
+from models.networks.network import Network
 
 SHAPES = {"grid": (4, 5), "shots": (10, 7), "frames": (6, 3), "summary": (1, 3)}
 WORDS = ("a", "the", "red", "circle", "moves", "left", "slowly", "someone")

@@ -14,7 +14,7 @@ import luigi
 
 import pipeline
 from pipeline.cli import main
-from pipeline.settings import Settings, flag
+from pipeline.config.settings import Settings, flag
 from tests.helpers.programs import BIN, ROOT
 
 NUM_CLIPS = 14

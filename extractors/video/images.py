@@ -1,0 +1,36 @@
+"""Pictures as they are stored: a key frame is one image, and a shot one image of 16 frames stacked downwards."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from extractors.video.sampling import KEY_FRAME_SIDE, SHOT_RESIZE, SHOT_SIDE
+
+SHOT_CROP = tuple((side - SHOT_SIDE) // 2 for side in SHOT_RESIZE)
+"""Left and top of the centre crop."""
+
+TYPICAL_BYTES = {"jpeg": (55_000, 70_000), "lossless": (300_000, 330_000)}
+"""Of a stored key frame and a stored shot, for estimates of disk space."""
+
+
+def shrink_for_shot(frame: np.ndarray) -> np.ndarray:
+    """uint8 RGB (448, 448, 3) to (112, 112, 3): the resize to 171x128 and the crop, in one step."""
+    scale_x, scale_y = (KEY_FRAME_SIDE / side for side in SHOT_RESIZE)
+    left, top = SHOT_CROP
+    box = (left * scale_x, top * scale_y, (left + SHOT_SIDE) * scale_x, (top + SHOT_SIDE) * scale_y)
+    return np.asarray(Image.fromarray(frame).resize((SHOT_SIDE, SHOT_SIDE), Image.Resampling.BILINEAR, box))
+
+
+def encode(picture: np.ndarray, frames: str) -> bytes:
+    """uint8 RGB (H, W, 3) as `jpeg` or `lossless` bytes. A shot's frames end on JPEG's block edges, so none bleeds."""
+    buffer, image = io.BytesIO(), Image.fromarray(picture)
+    if frames == "jpeg":
+        image.save(buffer, "JPEG", quality=95, subsampling="4:4:4")
+    else:
+        image.save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def decode(data: bytes) -> np.ndarray:
+    return np.asarray(Image.open(io.BytesIO(data), formats=("JPEG", "PNG")))

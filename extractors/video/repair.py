@@ -1,0 +1,43 @@
+"""Re-encoding, for what decord cannot read: AV1, WebM without a duration, damaged packets."""
+
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+import ffmpeg
+
+from extractors.errors import VideoError
+from extractors.video.probe import SAFE_INPUT
+from extractors.video.sampling import KEY_FRAME_SIDE
+
+
+def reencode(source: Path, target: Path, alive: Callable[[], None]) -> None:
+    """Write an upright H.264 copy at key-frame size with the same frame times. `target` ends in .mkv."""
+    if not shutil.which("ffmpeg"):
+        raise VideoError("decord cannot read it, and FFmpeg, which would re-encode it, is not installed", passing=True)
+    process = (
+        ffmpeg.input(f"file:{source.absolute()}", threads=1, **SAFE_INPUT)
+        .output(
+            f"file:{target}",
+            vf=f"scale={KEY_FRAME_SIDE}:{KEY_FRAME_SIDE}:out_color_matrix=bt601:out_range=tv",
+            **{"vcodec": "libx264", "crf": 12, "preset": "veryfast", "pix_fmt": "yuv444p", "threads": 1},
+            **{"colorspace": "smpte170m", "color_range": "tv", "enc_time_base": "1/1000"},
+            **{"an": None, "sn": None, "dn": None, "map_metadata": -1},
+        )
+        .global_args("-nostdin", "-loglevel", "error")
+        .run_async(pipe_stderr=True)
+    )
+    written = 0
+    while True:
+        try:
+            errors = process.communicate(timeout=0.5)[1].decode(errors="replace").strip()
+            break
+        except subprocess.TimeoutExpired:  # only a growing copy is a sign of life, so a hung FFmpeg meets the deadline
+            if target.exists() and (size := target.stat().st_size) > written:
+                written = size
+                alive()
+    if process.returncode:
+        passing = process.returncode < 0 or "No space left" in errors
+        last_line = errors.rpartition("\n")[2]
+        raise VideoError(f"damaged: neither decord nor FFmpeg can read it ({last_line})", passing=passing)

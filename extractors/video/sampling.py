@@ -1,0 +1,98 @@
+"""Which frames of a video become a clip's key frames and shots. Every decoder uses this choice."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from extractors.errors import VideoError
+from extractors.video.probe import Timeline
+
+KEY_FRAME_SIDE = 448
+SHOT_FRAMES = 16
+SHOT_SIDE = 112
+SHOT_RESIZE = (171, 128)
+"""Width and height to which a frame is resized before the centre is cropped."""
+MAX_SHOTS = 10
+MAX_CLIP_HOURS = 4
+
+# Matroska rounds times to milliseconds: a frame due at 0.5 s may be stamped a little later.
+_SLACK_SECONDS = 1e-3
+
+_Frame = TypeVar("_Frame")
+
+
+class Span(NamedTuple):
+    clip_id: str
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+
+
+class Slot(NamedTuple):
+    """One picture of a clip: a key frame or a shot, and its time in the video."""
+
+    clip_id: str
+    is_shot: bool
+    seconds: float
+
+
+def choose_frames(timeline: Timeline, span: Span, fps: float) -> list[tuple[Slot, list[int]]]:
+    """Each picture of the clip with the numbers of the frames that make it up."""
+    lead = 0.0 if span.start_seconds is None and span.end_seconds is None else timeline.lead_seconds
+    times, duration = timeline.times + lead, timeline.duration + lead
+    start = span.start_seconds or 0.0
+    end = duration if span.end_seconds is None else min(span.end_seconds, duration)
+    if start < 0 or (span.end_seconds is not None and span.end_seconds <= start):
+        raise VideoError(f"the span from {start} s to {span.end_seconds} s is not a stretch of the video")
+    if start >= end:
+        raise VideoError(f"the clip starts at {start:.1f} s, but the video ends at {duration:.1f} s")
+    if end - start > 3600 * MAX_CLIP_HOURS:
+        raise VideoError(
+            f"the clip lasts {(end - start) / 3600:.1f} hours and the limit is {MAX_CLIP_HOURS}; give a start and end"
+        )
+    key_times = start + np.arange(max(1, math.ceil((end - start - _SLACK_SECONDS) * fps))) / fps
+    on_screen = (np.searchsorted(times, key_times + _SLACK_SECONDS, side="right") - 1).clip(0)
+    pictures = [
+        (Slot(span.clip_id, False, float(seconds)), [int(number)])
+        for seconds, number in zip(key_times, on_screen, strict=True)
+    ]
+
+    first = int(on_screen[0])
+    stop = max(first + 1, int(np.searchsorted(times, end - _SLACK_SECONDS)))
+    num_runs = max(1, (stop - first) // SHOT_FRAMES)
+    for run in np.linspace(0, num_runs - 1, min(num_runs, MAX_SHOTS)).round().astype(int).tolist():
+        numbers = [min(first + run * SHOT_FRAMES + step, stop - 1) for step in range(SHOT_FRAMES)]
+        pictures.append((Slot(span.clip_id, True, float(times[numbers[0]])), numbers))
+    return pictures
+
+
+class Collector(Generic[_Frame]):
+    """Deals one pass over a video out to the pictures of all its clips, holding only unfinished shots."""
+
+    def __init__(self, pictures: Iterable[tuple[Slot, list[int]]], shrink: Callable[[_Frame], _Frame]) -> None:
+        self._shrink = shrink
+        self._wanted: dict[int, list[Slot]] = defaultdict(list)
+        for slot, numbers in pictures:
+            for number in numbers:
+                self._wanted[number].append(slot)
+        self.num_frames = max(self._wanted, default=-1) + 1
+        """How far the video must be read."""
+
+    def wants(self, number: int) -> bool:
+        return number in self._wanted
+
+    def collect(self, frames: Iterable[tuple[int, _Frame]]) -> Iterator[tuple[Slot, list[_Frame]]]:
+        """Finished pictures, from numbered frames at key-frame size."""
+        unfinished: dict[Slot, list[_Frame]] = defaultdict(list)
+        for number, frame in frames:
+            small = None
+            for slot in self._wanted[number]:
+                if not slot.is_shot:
+                    yield slot, [frame]
+                    continue
+                small = self._shrink(frame) if small is None else small
+                unfinished[slot].append(small)
+                if len(unfinished[slot]) == SHOT_FRAMES:
+                    yield slot, unfinished.pop(slot)

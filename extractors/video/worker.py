@@ -1,0 +1,58 @@
+"""A decode worker: `python -m extractors.video.worker`, started and watched by `extractors.video.pool`."""
+
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from extractors.errors import VideoError
+from extractors.video.decoder import Decoder
+from extractors.video.messages import Failure, Finished
+
+_HEARTBEAT_SECONDS = 0.25
+
+
+def _die_with_parent(scratch: Path) -> None:
+    """Standard input closes when the parent ends, even by SIGKILL. Take a running FFmpeg along."""
+    os.read(0, 1)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+def serve(connection: Connection) -> None:
+    config, scratch, gpu = connection.recv()
+    threading.Thread(target=_die_with_parent, args=(scratch,), daemon=True).start()
+    last_beat = 0.0
+
+    def alive() -> None:
+        nonlocal last_beat
+        if (now := time.monotonic()) - last_beat > _HEARTBEAT_SECONDS:
+            last_beat = now
+            connection.send(None)
+
+    decoder = Decoder(config, scratch, alive)
+    if gpu is not None:
+        from extractors.video.nvdec_reader import NvdecReader
+
+        decoder = decoder._replace(gpu_reader=NvdecReader(gpu).read)
+    connection.send(Finished())
+    while True:
+        video = connection.recv()
+        try:
+            for message in decoder.decode(video):
+                connection.send(message)
+        except VideoError as error:
+            for span in video.spans:
+                connection.send(Failure(span.clip_id, str(error), error.passing))
+        connection.send(Finished())
+
+
+if __name__ == "__main__":
+    try:
+        serve(Connection(int(sys.argv[1])))
+    except (EOFError, ConnectionError):
+        time.sleep(5)  # the parent has gone: let _die_with_parent clean up

@@ -1,0 +1,1 @@
+"""The annotation formats. Each reader turns one kind of file into rows."""

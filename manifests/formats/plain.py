@@ -1,0 +1,32 @@
+"""A user's own manifest, and the two LSMDC repacks, which are manifests with other column names."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from manifests.errors import DataError
+from manifests.formats.rows import SPLIT_NAMES, Row, make_rows
+from manifests.formats.tables import read_table
+from manifests.formats.times import parse_span, proves_decimal_comma
+
+
+def timed_records(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, str], float | None, float | None]]:
+    """Each record of a manifest with where it stands, and its start and end in seconds."""
+    records = list(read_table(path, encoding))
+    decimal_comma = any(proves_decimal_comma(cells.get(name, "")) for _, cells in records for name in ("start", "end"))
+    for where, cells in records:
+        start, end = parse_span(cells.get("start", ""), cells.get("end", ""), where, decimal_comma=decimal_comma)
+        yield where, cells, start, end
+
+
+def read_manifest(path: Path, encoding: str) -> list[Row]:
+    rows: list[Row] = []
+    for where, cells, start, end in timed_records(path, encoding):
+        named = cells.get("split", "")
+        split = SPLIT_NAMES.get(named.lower())
+        if named and not split:
+            raise DataError(f"{where}: split {named!r} is not train, val or test; fix or drop the row")
+        if rows and bool(split) != bool(rows[0].split):
+            raise DataError(f"{where}: some rows name a split and others do not; fill the column or empty it")
+        made = make_rows(where, cells["video"], cells["sentence"], cells.get("answer", ""))
+        rows += [row._replace(split=split, start_seconds=start, end_seconds=end) for row in made]
+    return rows

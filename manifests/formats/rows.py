@@ -1,0 +1,76 @@
+"""One annotation, whatever file it came from."""
+
+import codecs
+import unicodedata
+from pathlib import Path
+from typing import NamedTuple
+
+from manifests.errors import DataError
+from manifests.text.words import BLANK, clean_sentence, fill_blanks
+
+SPLITS = ("train", "val", "test")
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+class Row(NamedTuple):
+    video: str
+    """The video as the annotation names it: an id, a file name or a path."""
+    sentence: str
+    """The whole sentence."""
+    split: str | None = None
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+    blanked: str | None = None
+    """The text around a given blank, answer written in. LSMDC sometimes cuts it short of `sentence`."""
+    span: tuple[int, int] | None = None
+    """Where the answer stands in `blanked`."""
+
+
+def make_rows(where: str, video: str, text: str, answer: str = "", whole_sentence: str = "") -> list[Row]:
+    """A row for a caption, or a row for each blank of a sentence whose answers are separated by `|`."""
+    video = unicodedata.normalize("NFC", video.strip()).replace("\\", "/")
+    text, answer = clean_sentence(text, where), clean_sentence(answer, where)
+    if not video or not text:
+        raise DataError(f"{where}: the {'sentence' if video else 'video'} is empty; fill it in or drop the row")
+    num_blanks = len(BLANK.findall(text))
+    if not num_blanks and not answer:
+        return [Row(video, text)]
+    if not num_blanks:
+        raise DataError(f"{where}: the answer {answer!r} has no blank; write _____ in its place in the sentence")
+    answers = [word.strip() for word in answer.split("|")] if num_blanks > 1 else [answer]
+    if len(answers) != num_blanks or not all(answers):
+        raise DataError(
+            f"{where}: the sentence has {num_blanks} blank(s) but the answer is {answer!r}; "
+            "give one answer for each blank, separated by |"
+        )
+    blanked, spans = fill_blanks(text, [word.rstrip(".,;:!?") or word for word in answers])
+    sentence = clean_sentence(whole_sentence, where) or blanked
+    return [Row(video, sentence, blanked=blanked, span=span) for span in spans]
+
+
+def read_text(path: Path, encoding: str) -> str:
+    """The file's text, with every line ending as `\\n`."""
+    try:
+        text = path.read_text(encoding="utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding)
+    except UnicodeError as error:
+        raise DataError(
+            f"{path} is not {encoding} text ({error}); save it as UTF-8, "
+            "or name its encoding with --data-encoding (cp1252 and utf-16 are common)"
+        ) from None
+    return text
+
+
+def split_tabs(line: str) -> list[str]:
+    """Cells of a tab-separated line. A stray quote is text; only a cell quoted whole, by a spreadsheet, is not."""
+    cells = line.split("\t")
+    if '"' not in line:
+        return cells
+    return [cell[1:-1].replace('""', '"') if _quoted(cell) else cell for cell in cells]
+
+
+def _quoted(cell: str) -> bool:
+    return len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', "")

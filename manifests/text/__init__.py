@@ -1,0 +1,1 @@
+"""Words, and the blanks that are made of them."""

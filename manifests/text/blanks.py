@@ -1,0 +1,97 @@
+"""Blank-sentence data sets: one blank per sentence, or the several of the paper's section 3.2."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from manifests.config import BlanksConfig
+from manifests.errors import DataError
+from manifests.manifest import Sentence
+from manifests.text.words import WORD, fold, is_content_word
+
+_LSMDC_MIN_COUNT = 50
+_LSMDC_SENTENCES = 100_000
+
+
+class BlankSentence(NamedTuple):
+    """The raw, cased sentence and where its blanks are. Each model tokenises for itself."""
+
+    split: str
+    clip_id: str
+    text: str
+    spans: list[tuple[int, int]]
+
+    def answers(self) -> list[str]:
+        return [fold(self.text[start:end]) for start, end in self.spans]
+
+    def pieces(self) -> tuple[str, ...]:
+        """The text before, between and after the blanks: all that a model may see."""
+        edges = [0, *(edge for span in self.spans for edge in span), len(self.text)]
+        return tuple(self.text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+
+
+def default_min_count(num_sentences: int) -> int:
+    """LSMDC's threshold at LSMDC's size, falling with the square root of the size: 7 for 2,000 sentences."""
+    return max(1, round(_LSMDC_MIN_COUNT * math.sqrt(min(1.0, num_sentences / _LSMDC_SENTENCES))))
+
+
+def build_blanks(sentences: list[Sentence], config: BlanksConfig) -> list[BlankSentence]:
+    frequent = _frequent_words(sentences, config.min_count)
+    single = [blank for sentence in sentences for blank in _single_blanks(sentence, frequent)]
+    for split in ("train", "val"):
+        if not any(blank.split == split for blank in single):
+            raise DataError(
+                f"the {split} split has no blanks; add sentences of at least three clips, "
+                "raise --data-limit, or lower --blanks-min-count"
+            )
+    return single if config.mode == "single" else list(_multiple_blanks(sentences, set(answer_list(single))))
+
+
+def answer_list(blanks: list[BlankSentence]) -> list[str]:
+    """The words that a model can answer: those of the training split alone."""
+    return sorted({answer for blank in blanks if blank.split == "train" for answer in blank.answers()})
+
+
+def _frequent_words(sentences: list[Sentence], min_count: int | None) -> set[str]:
+    captions = [sentence.text for sentence in sentences if sentence.split == "train" and sentence.span is None]
+    counts = Counter(fold(word) for text in captions for word in WORD.findall(text))
+    threshold = min_count or default_min_count(len(captions))
+    return {word for word, count in counts.items() if count >= threshold and is_content_word(word)}
+
+
+def _spans_of(words: set[str], text: str) -> list[tuple[int, int]]:
+    return [match.span() for match in WORD.finditer(text) if fold(match[0]) in words]
+
+
+def _single_blanks(sentence: Sentence, frequent: set[str]) -> list[BlankSentence]:
+    if sentence.blanked is not None and sentence.span is not None:
+        return [BlankSentence(sentence.split, sentence.clip_id, sentence.blanked, [sentence.span])]
+    spans = _spans_of(frequent, sentence.text)
+    return [BlankSentence(sentence.split, sentence.clip_id, sentence.text, [span]) for span in spans]
+
+
+def _multiple_blanks(sentences: list[Sentence], answers: set[str]) -> Iterator[BlankSentence]:
+    """Each distinct sentence once, without its own given answers and every word that training has as an answer."""
+    copies: dict[tuple[str, ...], list[Sentence]] = defaultdict(list)
+    for sentence in sentences:
+        copies[sentence.split, sentence.clip_id, *WORD.findall(fold(sentence.text))].append(sentence)
+    for group in copies.values():
+        first = group[0]
+        own = {fold(copy.blanked[slice(*copy.span)]) for copy in group if copy.blanked and copy.span}
+        found = [*_spans_of(answers, first.text), *_spans_of(own, first.text), *_spans_of_phrases(own, first.text)]
+        spans: list[tuple[int, int]] = []
+        for start, end in sorted(found, key=lambda span: (span[0], -span[1])):
+            if not spans or start >= spans[-1][1]:
+                spans.append((start, end))
+        if spans:
+            yield BlankSentence(first.split, first.clip_id, first.text, spans)
+
+
+def _spans_of_phrases(answers: set[str], text: str) -> Iterator[tuple[int, int]]:
+    """Of the answers that are not one word, such as `ice cream`."""
+    for answer in answers:
+        if not WORD.fullmatch(answer):
+            pattern = rf"(?<!\w){re.escape(answer)}(?!\w)"
+            yield from (match.span() for match in re.finditer(pattern, text.replace("’", "'"), re.IGNORECASE))

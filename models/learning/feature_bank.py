@@ -1,0 +1,110 @@
+"""Features on their way to the device: all of them resident where they fit, and streamed where they do not."""
+
+import gc
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from models.networks.components import Stream, Video
+
+# On a CPU the page cache holds streamed features as well as we could, and respects a job's memory limit.
+_RESIDENT_BYTES_ON_CPU = 1 << 30
+_RESIDENT_SHARE_OF_GPU = 0.6
+_CLIPS_PER_READ = 256
+_PREFETCHED_BATCHES = 4
+
+
+class Source(Protocol):
+    """One stream of features."""
+
+    shape: tuple[int, ...]
+    """(steps, width) of a clip."""
+
+    def read(self, clip_ids: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """float16 (clips, steps, width), and the int64 number of real steps of each clip: 0 if it has no features."""
+        ...
+
+
+class FeatureBank:
+    def __init__(
+        self, sources: Mapping[str, Source], clip_ids: Iterable[str], device: str = "cpu", resident: bool | None = None
+    ) -> None:
+        self.device = torch.device(device)
+        self.widths = {name: source.shape[1] for name, source in sources.items()}
+        self._sources = sources
+        self._clip_ids = list(dict.fromkeys(clip_ids))
+        self._numbers = {clip_id: at for at, clip_id in enumerate(self._clip_ids)}
+        self.resident = self._fits() if resident is None else resident
+        self._all = {name: self._load(source) for name, source in sources.items()} if self.resident else {}
+
+    def numbers(self, clip_ids: Iterable[str]) -> Tensor:
+        return torch.tensor([self._numbers[clip_id] for clip_id in clip_ids], dtype=torch.long)
+
+    def batches(self, clip_numbers: Iterable[Tensor]) -> Iterator[Video]:
+        """The features for each tensor of clip numbers, on the device."""
+        if self.resident:
+            for numbers in clip_numbers:
+                numbers = numbers.to(self.device, non_blocking=True)
+                yield {
+                    name: Stream(*(part.index_select(0, numbers) for part in both)) for name, both in self._all.items()
+                }
+            return
+        with ThreadPoolExecutor(_PREFETCHED_BATCHES) as readers:
+            pending: deque[Future[Video]] = deque()
+            for numbers in clip_numbers:
+                pending.append(readers.submit(self._read, numbers))
+                if len(pending) > _PREFETCHED_BATCHES:
+                    yield self._to_device(pending.popleft().result())
+            while pending:
+                yield self._to_device(pending.popleft().result())
+
+    def statistics(self, clip_ids: Iterable[str]) -> dict[str, tuple[Tensor, Tensor]]:
+        """Each stream's mean and standard deviation per channel, over the real steps of these clips."""
+        sums = {name: torch.zeros(3, width, dtype=torch.float64) for name, width in self.widths.items()}
+        for video in self.batches(self.numbers(dict.fromkeys(clip_ids)).split(_CLIPS_PER_READ // 4)):
+            for name, stream in video.items():
+                steps = stream.values_BTD[stream.real_BT()].double()
+                total = steps.sum(0)
+                sums[name] += torch.stack([torch.full_like(total, len(steps)), total, steps.square().sum(0)]).cpu()
+        statistics = {}
+        for name, (count, total, squares) in sums.items():
+            mean = total / count.clamp(min=1)
+            std = (squares / count.clamp(min=1) - mean**2).clamp(min=0).sqrt()
+            # A channel that was silent in training must not explode on the first clip that excites it.
+            statistics[name] = mean.float(), std.clamp(min=0.1 * float(std.mean()) or 1.0).float()
+        return statistics
+
+    def _fits(self) -> bool:
+        needed = sum(2 * len(self._clip_ids) * int(np.prod(source.shape)) for source in self._sources.values())
+        if self.device.type == "cuda":
+            gc.collect()
+            torch.cuda.empty_cache()  # or the features of the training before would count as taken
+            return needed < _RESIDENT_SHARE_OF_GPU * torch.cuda.mem_get_info(self.device)[0]
+        return needed < _RESIDENT_BYTES_ON_CPU
+
+    def _load(self, source: Source) -> Stream:
+        values = torch.empty(len(self._clip_ids), *source.shape, dtype=torch.float16, device=self.device)
+        counts = torch.empty(len(self._clip_ids), dtype=torch.long, device=self.device)
+        for start in range(0, len(self._clip_ids), _CLIPS_PER_READ):
+            chunk = slice(start, start + _CLIPS_PER_READ)
+            values[chunk], counts[chunk] = map(torch.from_numpy, source.read(self._clip_ids[chunk]))
+        return Stream(values, counts)
+
+    def _read(self, numbers: Tensor) -> Video:
+        clip_ids = [self._clip_ids[number] for number in numbers.tolist()]
+        video = {name: Stream(*map(torch.from_numpy, source.read(clip_ids))) for name, source in self._sources.items()}
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):
+                return {name: Stream(*(part.pin_memory() for part in stream)) for name, stream in video.items()}
+        return video
+
+    def _to_device(self, video: Video) -> Video:
+        return {
+            name: Stream(*(part.to(self.device, non_blocking=True) for part in stream))
+            for name, stream in video.items()
+        }

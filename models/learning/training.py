@@ -1,0 +1,163 @@
+"""The training loop: seeded, resumable after any epoch, keeping the epoch that is best on validation."""
+
+import contextlib
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from models.config import TrainConfig
+from models.errors import ModelError
+from models.learning.batches import Batches
+from models.learning.devices import threads_for
+from models.learning.feature_bank import FeatureBank
+from models.learning.scoring import UNSEEN, Advance, Examples, fit_temperature, predict
+from models.learning.step import IGNORED, TrainingStep
+from models.methods.model_file import NewerFormatError, read_tensors, write_tensors
+from models.networks.components import Blueprint
+from models.networks.network import Network, Standardise
+
+Epoch = dict[str, Any]
+"""`epoch` (0 is before training), `loss`, `val_accuracy`, `val_loss`, `temperature` and `seconds`."""
+
+_BATCHES_SORTED_TOGETHER = 16
+
+
+def train(
+    blueprint: Blueprint,
+    config: TrainConfig,
+    training: Examples,
+    validation: Examples,
+    bank: FeatureBank,
+    *,
+    cores: int = 1,
+    checkpoint: Path | None = None,
+    advance: Advance = lambda count: None,
+    skip: Advance = lambda count: None,
+    graphs: bool | None = None,
+) -> tuple[Network, list[Epoch]]:
+    """The best network, calibrated, and a line for each epoch. Goes on from `checkpoint` if that file is there.
+
+    `advance` is told of the blanks trained on, and `skip` of those that an earlier run has done.
+    """
+    torch.manual_seed(config.seed)
+    network = Network(blueprint).to(bank.device)
+    if graphs is None:  # a language model's code branches on its input, which a graph cannot replay
+        graphs = bank.device.type == "cuda" and blueprint.lm is None
+    on_device = torch.cuda.device(bank.device) if bank.device.type == "cuda" else contextlib.nullcontext()
+    with threads_for([network], cores), on_device:
+        trainer = _Trainer(network, config, training, validation, bank, graphs)
+        if not (checkpoint and trainer.resume(checkpoint)):
+            trainer.start()
+        skip(len(training.questions) * (len(trainer.history) - 1 if trainer.step else config.epochs))
+        while trainer.step and len(trainer.history) <= config.epochs:
+            trainer.run_epoch(advance)
+            if checkpoint:
+                trainer.save(checkpoint)
+    network.load_own_state(trainer.best_state)
+    network.temperature.fill_(best_epoch(trainer.history)["temperature"])
+    return network.eval(), trainer.history
+
+
+def best_epoch(history: list[Epoch]) -> Epoch:
+    return max(history, key=lambda epoch: (epoch["val_accuracy"], -epoch["val_loss"]))
+
+
+class _Trainer:
+    def __init__(
+        self,
+        network: Network,
+        config: TrainConfig,
+        training: Examples,
+        validation: Examples,
+        bank: FeatureBank,
+        graphs: bool,
+    ) -> None:
+        self.network, self.config, self.bank = network, config, bank
+        self.training, self.validation = training, validation
+        self.history: list[Epoch] = []
+        self.best_state: dict[str, Tensor] = {}
+        self.step = None
+        if any(parameter.requires_grad for parameter in network.parameters()):
+            self.step = TrainingStep(network, config, bank.device, graphs=graphs)
+            self.batches = Batches(network, training.questions, bank)
+            self.labels = training.labels(network.blueprint.answers).to(bank.device)
+
+    def start(self) -> None:
+        for name, (mean, std) in self.bank.statistics(question.clip_id for question in self.training.questions).items():
+            standardise = self.network.standardise[name]
+            assert isinstance(standardise, Standardise)
+            standardise.mean.copy_(mean)
+            standardise.std.copy_(std)
+        self._validate(loss=None, seconds=0.0)
+
+    def run_epoch(self, advance: Advance) -> None:
+        assert self.step is not None
+        done, started = len(self.history) - 1, time.perf_counter()
+        torch.manual_seed(self.config.seed * 100_003 + done + 1)  # each epoch's own seed makes a resumed run the same
+        rows, counts = self._draw_batches()
+        self.network.train()
+        self.step.loss_sum.zero_()
+        for at, (text, video) in enumerate(self.batches.take(rows)):
+            labels_B = self.labels[text["row_B"]]
+            labels_B[counts[at] :] = IGNORED
+            self.step(text, video, labels_B, (done + (at + 0.5) / len(rows)) / self.config.epochs)
+            advance(counts[at])
+        loss = float(self.step.loss_sum) / len(self.labels)
+        if not math.isfinite(loss):
+            raise ModelError(f"the loss became {loss} in epoch {done + 1}; lower --train-learning-rate")
+        self._validate(loss, time.perf_counter() - started)
+
+    def _draw_batches(self) -> tuple[list[Tensor], list[int]]:
+        """Row numbers in batches of one size, and how many of each count. Rows of like length share a batch."""
+        size = min(self.config.batch_size, len(self.labels))
+        pools = torch.randperm(len(self.labels)).split(size * _BATCHES_SORTED_TOGETHER)
+        batches = [rows for pool in pools for rows in pool[self.batches.width_B[pool].argsort(stable=True)].split(size)]
+        batches = [batches[at] for at in torch.randperm(len(batches)).tolist()]
+        filled = [torch.cat([rows, rows[:1].expand(size - len(rows))]) for rows in batches]
+        return filled, [len(rows) for rows in batches]
+
+    def _validate(self, loss: float | None, seconds: float) -> None:
+        scores_BV = predict(self.network, self.validation.questions, self.bank).scores_BV
+        labels_B = self.validation.labels(self.network.blueprint.answers)
+        right_B = scores_BV.gather(1, labels_B.clamp(min=0)[:, None])[labels_B != UNSEEN]
+        epoch = {
+            "epoch": len(self.history),
+            "loss": loss,
+            "val_accuracy": int((scores_BV.argmax(1) == labels_B).sum()) / len(labels_B),
+            "val_loss": -float(right_B.sum()) / max(1, len(right_B)),
+            "temperature": fit_temperature(scores_BV, labels_B),
+            "seconds": seconds,
+        }
+        self.history.append(epoch)
+        if best_epoch(self.history) is epoch:
+            self.best_state = {name: value.to("cpu", copy=True) for name, value in self.network.own_state().items()}
+
+    def save(self, path: Path) -> None:
+        assert self.step is not None
+        moments = {f"optimizer.{at}": state for at, state in self.step.optimizer.state_dict()["state"].items()}
+        write_tensors(
+            path, {"now": self.network.own_state(), "best": self.best_state, **moments}, {"history": self.history}
+        )
+
+    def resume(self, path: Path) -> bool:
+        """False if there is no checkpoint to go on from."""
+        if not (self.step and path.exists()):
+            return False
+        try:
+            groups, facts = read_tensors(path)
+        except NewerFormatError:
+            raise
+        except ModelError:  # damaged: start over
+            return False
+        self.network.load_own_state(groups.pop("now"))
+        self.best_state, self.history = groups.pop("best"), facts["history"]
+        optimizer = self.step.optimizer
+        moments = {int(name.rpartition(".")[2]): state for name, state in groups.items()}
+        rate = optimizer.param_groups[0]["lr"]
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+        optimizer.param_groups[0]["lr"] = rate  # loading copies it, which would cut it off from the schedule
+        return True

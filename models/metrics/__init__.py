@@ -1,0 +1,1 @@
+"""Accuracy and calibration, for any method."""

@@ -1,0 +1,190 @@
+"""A frozen masked language model as the encoder: as it is, with adapters, and watching the video."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from models.errors import ModelError
+from models.networks.components import Blueprint, Encoder, Text, Video, pad
+from models.pretrained.hub import fetch
+from models.pretrained.prompts import spell_answers, tokenise_prompts
+from models.questions import Question
+
+_QUERY_AND_VALUE = ("query", "value", "q_lin", "v_lin", "query_proj", "value_proj", "q_proj", "v_proj", "Wqkv")
+
+
+class LanguageEncoder(Encoder):
+    """u_q is the state at the blank, after the model's own head has transformed it for its output embeddings."""
+
+    fills_in_order = True
+    fingerprint: Tensor
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        assert blueprint.lm is not None
+        self._config = blueprint.lm
+        self._tokenizer, model, output = _load(blueprint)
+        self.model, self.output, self.size = model, output, output.in_features
+        self._spellings = spell_answers(blueprint.answers, self._tokenizer)
+        self.register_buffer("fingerprint", _fingerprint(model))
+        self.register_load_state_dict_pre_hook(LanguageEncoder._check_fingerprint)
+
+    def _check_fingerprint(self, state: dict[str, Tensor], prefix: str, *more: object) -> None:
+        """Adapters would load on any model of the same shape, and answer wrongly."""
+        if not torch.equal(state[f"{prefix}fingerprint"].cpu(), self.fingerprint.cpu()):
+            raise ModelError(f"{self._config.model} is not the language model of the training; check --lm-model")
+
+    def frozen_names(self, prefix: str) -> set[str]:
+        names = (name for name in self.state_dict() if name.startswith(("model.", "output.")) and ".lora_" not in name)
+        return {prefix + name for name in names}
+
+    def tokenise(self, questions: Sequence[Question]) -> Text:
+        return tokenise_prompts(questions, self._tokenizer, self._config.someone)
+
+    def embed(self, text: Text, video: Video) -> Tensor:
+        return self.model.get_input_embeddings()(text["tokens_BL"])
+
+    def states(self, inputs_BLD: Tensor, lengths_B: Tensor) -> Tensor:
+        real_BL = torch.arange(inputs_BLD.shape[1], device=lengths_B.device) < lengths_B[:, None]
+        return self.model(inputs_embeds=inputs_BLD, attention_mask=real_BL.long()).logits
+
+    def forward(self, text: Text, video: Video) -> Tensor:
+        states_BLD = self.states(self.embed(text, video), text["width_B"])
+        return states_BLD[torch.arange(len(states_BLD), device=states_BLD.device), text["blank_B"]]
+
+
+class ZeroShotEncoder(LanguageEncoder):
+    """An answer of n tokens is read from n masks, and scored by its tokens' mean log-probability.
+
+    A sum, or a single mask, would rule out nearly every long answer for its length alone.
+    """
+
+    def score(self, sentence_BD: Tensor, seen: list[Tensor], text: Text) -> Tensor:
+        device = sentence_BD.device
+        scores_BV = torch.zeros(len(sentence_BD), len(self._spellings[0]), device=device)
+        for opens, spellings in enumerate(self._spellings):
+            rows = (text["opens_B"] == opens).nonzero()[:, 0]
+            for length in sorted(set(map(len, spellings))) if len(rows) else ():
+                columns = [at for at, tokens in enumerate(spellings) if len(tokens) == length]
+                tokens_NV = pad([spellings[at] for at in columns], length).T.to(device)
+                part = {name: value[rows] for name, value in text.items()}
+                states_BND = sentence_BD[rows, None] if length == 1 else self._states_at_masks(part, length)
+                logs_BNW = functional.log_softmax(self.output(states_BND).float(), -1)
+                scores_BV[rows[:, None], columns] = logs_BNW.gather(2, tokens_NV.expand(len(rows), -1, -1)).mean(1)
+        return scores_BV
+
+    def _states_at_masks(self, text: Text, count: int) -> Tensor:
+        tokens_BL, blank_B1 = text["tokens_BL"], text["blank_B"][:, None]
+        places_L = torch.arange(tokens_BL.shape[1] + count - 1, device=tokens_BL.device)
+        longer_BL = tokens_BL.gather(1, places_L - (places_L - blank_B1).clamp(0, count - 1))
+        states_BLD = self.states(self.embed({"tokens_BL": longer_BL}, {}), text["width_B"] + count - 1)
+        return states_BLD.gather(1, (blank_B1 + places_L[:count])[..., None].expand(-1, -1, self.size))
+
+
+class AdaptedEncoder(LanguageEncoder):
+    """LoRA adapters, and a head that starts as the mean output embedding of each answer's tokens.
+
+    All that is trained starts at zero, so untrained it ranks one-token answers exactly as the zero-shot model does.
+    """
+
+    start_weight: Tensor
+    start_bias: Tensor
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        import peft
+
+        names = {name.rpartition(".")[2] for name, _ in self.model.named_modules()}
+        if not (targets := [name for name in _QUERY_AND_VALUE if name in names]):
+            raise ModelError(f"{self._config.model} has no query and value layers that vfib knows; use lm-zero-shot")
+        rank = self._config.rank
+        adapters = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets)
+        peft.inject_adapter_in_model(adapters, self.model)
+        bias = self.output.bias if self.output.bias is not None else torch.zeros(self.output.out_features)
+        for name, table in (("start_weight", self.output.weight), ("start_bias", bias)):
+            means = [table[tokens].mean(0) for spellings in self._spellings for tokens in spellings]
+            self.register_buffer(name, torch.stack(means), persistent=False)
+        self.change = _zero_linear(self.size, len(blueprint.answers), bias=True)
+
+    def score(self, sentence_BD: Tensor, seen: list[Tensor], text: Text) -> Tensor:
+        inside_BV, opening_BV = functional.linear(sentence_BD, self.start_weight, self.start_bias).chunk(2, 1)
+        return torch.where(text["opens_B"][:, None], opening_BV, inside_BV) + self.change(sentence_BD)
+
+
+class WatchingEncoder(AdaptedEncoder):
+    """The video goes in twice: as input, and through the paper's attention, queried by the state at the blank.
+
+    The clip's mean region and mean shot are projected onto the first and the last input token. Those two carry no
+    word, and tokens of their own would disturb the untrained model.
+    """
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        width = self.model.get_input_embeddings().embedding_dim
+        self.to_token = nn.ModuleDict({name: _zero_linear(blueprint.widths[name], width) for name in ("grid", "shots")})
+        self.fuse = _zero_linear(self.size, self.size)
+        self.dropout = nn.Dropout(blueprint.model.dropout)
+
+    def embed(self, text: Text, video: Video) -> Tensor:
+        inputs_BLD = super().embed(text, video)
+        places_L = torch.arange(inputs_BLD.shape[1], device=inputs_BLD.device)
+        for name, at_BL in (("grid", places_L[None] == 0), ("shots", places_L == text["width_B"][:, None] - 1)):
+            token_BD = self.to_token[name](self._gently(video[name].mean_BD()))
+            inputs_BLD = inputs_BLD + at_BL[..., None] * token_BD[:, None]
+        return inputs_BLD
+
+    def score(self, sentence_BD: Tensor, seen: list[Tensor], text: Text) -> Tensor:
+        return super().score(sentence_BD + self.fuse(self._gently(torch.stack(seen).sum(0))), seen, text)
+
+    def _gently(self, values_BD: Tensor) -> Tensor:
+        """At unit length, so that Adam's first steps do not swamp the embeddings that they are added to."""
+        return self.dropout(values_BD) * values_BD.shape[1] ** -0.5
+
+
+def _fingerprint(model: nn.Module) -> Tensor:
+    """A digest of a sample of every tensor, whatever its name and order."""
+    samples = sorted(value.detach().flatten()[::997].numpy().tobytes() for value in model.parameters())
+    return torch.tensor(list(hashlib.sha256(b"".join(samples)).digest()), dtype=torch.uint8)
+
+
+def _zero_linear(inputs: int, outputs: int, *, bias: bool = False) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, bias=bias)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def _load(blueprint: Blueprint) -> tuple[Any, Any, nn.Linear]:
+    """The tokenizer, the frozen model without its last layer, and that layer."""
+    assert blueprint.lm is not None
+    name, folder = blueprint.lm.model, fetch(blueprint.lm)
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    advice = "--lm-model must be a masked language model, such as FacebookAI/roberta-base"
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        model, found = transformers.AutoModelForMaskedLM.from_pretrained(
+            folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ModelError(f"{name} cannot be loaded ({str(error).splitlines()[0]}); {advice}") from None
+    if found["missing_keys"] or not tokenizer.mask_token:  # transformers would fill the gaps with random weights
+        raise ModelError(f"{name} has no trained head for masked words; {advice}")
+    output = model.requires_grad_(False).get_output_embeddings()
+    place = next((path for path, module in model.named_modules() if module is output), None)
+    probe = tokenizer(f"A {tokenizer.mask_token}.", return_tensors="pt")
+    if place and isinstance(output, nn.Linear):
+        expected = model(**probe).logits
+        model.set_submodule(place, nn.Identity())
+        states = model(**probe).logits
+        if states.shape[-1] == output.in_features and torch.allclose(output(states), expected, atol=1e-3):
+            return tokenizer, model, output
+    raise ModelError(
+        f"the head of {name} does not end in one linear layer, which vfib needs; choose another --lm-model"
+    )

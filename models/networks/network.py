@@ -1,0 +1,90 @@
+"""A variant's parts put together: sentence and video vectors summed (Eq. 16), then scored."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from models.methods.variants import STREAM_OF, VARIANTS
+from models.networks.components import Blueprint, Encoder, Stream, Text, Video
+from models.questions import Question
+
+
+class Output(NamedTuple):
+    scores_BV: Tensor
+    attention: dict[str, Tensor]
+    """(B, T) for each stream that was attended to."""
+
+
+class Standardise(nn.Module):
+    """Raw features saturate tanh. This holds the training clips' statistics, and zeroes the steps that are not real."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("std", torch.ones(width))
+
+    def forward(self, stream: Stream) -> Stream:
+        scaled_BTD = (stream.values_BTD - self.mean).mul_(1 / self.std)
+        return stream._replace(values_BTD=scaled_BTD.masked_fill_(~stream.real_BT()[..., None], 0))
+
+
+class Network(nn.Module):
+    temperature: Tensor
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.blueprint, variant = blueprint, VARIANTS[blueprint.model.variant]
+        self.encoder: Encoder | None = _part(variant.encoder)(blueprint) if variant.encoder else None
+        self.size = self.encoder.size if self.encoder else blueprint.model.joint_size
+        # A language model's state has its own size, which the other parts then share.
+        fitted = blueprint.model_copy(update={"model": blueprint.model.model_copy(update={"joint_size": self.size})})
+        self.standardise = nn.ModuleDict({name: Standardise(blueprint.widths[name]) for name in variant.streams})
+        self._visual_streams = [STREAM_OF[name] for name in variant.visual]
+        self.visual = nn.ModuleList(_part(name)(fitted, blueprint.widths[STREAM_OF[name]]) for name in variant.visual)
+        attends = any(module.attends for module in self.visual)
+        self.w_u = nn.Linear(self.size, blueprint.model.attention_size) if attends else None  # shared, Eq. 8 and 12
+        self.head = _part(variant.head)(fitted) if variant.head else None
+        self.register_buffer("temperature", torch.ones(()))
+
+    def tokenise(self, questions: Sequence[Question]) -> Text:
+        text = self.encoder.tokenise(questions) if self.encoder else {"width_B": torch.ones(len(questions)).long()}
+        return text | {"row_B": torch.arange(len(questions))}
+
+    def forward(self, text: Text, video: Video) -> Output:
+        video = {name: standardise(video[name]) for name, standardise in self.standardise.items()}
+        if self.encoder:
+            sentence_BD = self.encoder(text, video)
+        else:
+            sentence_BD = self.temperature.new_zeros(len(text["row_B"]), self.size)
+        query_BD = self.w_u(sentence_BD) if self.w_u else None
+        seen, attention = [], {}
+        for name, module in zip(self._visual_streams, self.visual, strict=True):
+            vector_BD, weights_BT = module(video[name], query_BD)
+            seen.append(vector_BD)
+            if weights_BT is not None:
+                attention[name] = weights_BT
+        if self.head:
+            return Output(self.head(sum(seen, sentence_BD), text), attention)
+        assert self.encoder is not None
+        return Output(self.encoder.score(sentence_BD, seen, text), attention)
+
+    def own_state(self) -> dict[str, Tensor]:
+        """What is stored: everything but a frozen language model."""
+        frozen = self.encoder.frozen_names("encoder.") if self.encoder else set()
+        return {name: value for name, value in self.state_dict().items() if name not in frozen}
+
+    def load_own_state(self, state: dict[str, Tensor]) -> None:
+        if state.keys() != self.own_state().keys():
+            raise RuntimeError(f"its tensors are not those of the variant {self.blueprint.model.variant}")
+        self.load_state_dict(state, strict=False)
+
+
+def _part(name: str) -> Any:
+    module, _, class_name = name.rpartition(".")
+    return getattr(importlib.import_module(f"models.networks.{module}"), class_name)

@@ -1,0 +1,1 @@
+"""Published models: fetching them, and writing prompts for them."""

@@ -1,0 +1,57 @@
+"""Sentences and answers in the form that a language model knows."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from models.errors import ModelError
+from models.networks.components import Text, pad
+from models.questions import Question
+
+_CLOSERS = "\"'”’)"
+_MAX_TOKENS = 512
+
+
+def make_prompt(pieces: Sequence[str], mask: str, someone: str) -> str:
+    """Sentence case, a name for SOMEONE, a mask for every blank, and a full stop."""
+    pieces = [re.sub(r"\bSOMEONE('S)?\b", lambda match: someone + (match[1] or "").lower(), piece) for piece in pieces]
+    rest = " ".join(pieces).replace(someone, "")
+    if rest.isupper() and len(rest.split()) > 2:  # subtitles in capitals
+        pieces = [someone.join(part.lower() for part in piece.split(someone)) for piece in pieces]
+    pieces[0] = pieces[0].lstrip()
+    text = " ".join(mask.join([pieces[0][:1].upper() + pieces[0][1:], *pieces[1:]]).split())
+    return text if text.rstrip(_CLOSERS).endswith((".", "!", "?", "…", "。")) else text + "."
+
+
+def tokenise_prompts(questions: Sequence[Question], tokenizer: Any, someone: str) -> Text:
+    special = re.compile("|".join(map(re.escape, tokenizer.all_special_tokens)))
+    prompts = [
+        # A user's own "<mask>" is text.
+        make_prompt(
+            [special.sub(lambda match: " ".join(match[0]), piece) for piece in question.pieces],
+            tokenizer.mask_token,
+            someone,
+        )
+        for question in questions
+    ]
+    rows = tokenizer(prompts, verbose=False)["input_ids"]
+    limit = min(tokenizer.model_max_length, _MAX_TOKENS) - 16  # room for an answer of several tokens
+    if len(longest := max(rows, key=len)) > limit:
+        start = prompts[rows.index(longest)][:40]
+        raise ModelError(f"the sentence {start!r}... has {len(longest)} tokens and the limit is {limit}; shorten it")
+    masks = [[at for at, token in enumerate(row) if token == tokenizer.mask_token_id] for row in rows]
+    return {
+        "tokens_BL": pad(rows, len(longest), tokenizer.pad_token_id),
+        "blank_B": torch.tensor([places[question.target] for places, question in zip(masks, questions, strict=True)]),
+        "opens_B": torch.tensor([not question.target and not question.pieces[0].strip() for question in questions]),
+        "width_B": torch.tensor([len(row) for row in rows]),
+    }
+
+
+def spell_answers(answers: Sequence[str], tokenizer: Any) -> list[list[list[int]]]:
+    """The tokens of each answer inside a sentence, and at its start."""
+    forms = [" " + answer for answer in answers], [answer[:1].upper() + answer[1:] for answer in answers]
+    spelled = (tokenizer(form, add_special_tokens=False)["input_ids"] for form in forms)
+    return [[tokens or [tokenizer.unk_token_id] for tokens in rows] for rows in spelled]

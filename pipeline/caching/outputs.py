@@ -1,0 +1,173 @@
+"""Outputs on disk: a folder for each key, and in it a record that is written last and says what it holds."""
+
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from pipeline.caching.atomic_files import digest, file_digest, read_json_if_whole, write_json
+
+RECORD = "record.json"
+LOCK = ".lock"
+DRAFT_PREFIX = ".draft-"
+CHECKPOINT_PREFIX = ".checkpoint-"
+
+_CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# This folder is vfib's cache.\n"
+
+
+@dataclass(frozen=True)
+class Record:
+    ingredients: dict[str, Any]
+    """What the key was made from."""
+    stamp: str
+    """New for every build. A key outlives a forced or repaired output, so consumers remember this instead."""
+    consumed: dict[str, str]
+    """The stamp of each output that this one was built from."""
+    files: dict[str, list[Any]]
+    """Size, modification time and digest of each file."""
+    finished: float
+    seconds: float
+    notes: dict[str, Any]
+    """Recorded, but not part of the key."""
+
+
+@dataclass
+class Draft:
+    """An output in the making. Write files into `folder`."""
+
+    folder: Path
+    stamp: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
+    notes: dict[str, Any] = field(default_factory=dict)
+    started: float = field(default_factory=time.time)
+
+
+@lru_cache(maxsize=20_000)
+def _read_record(path: Path, version: tuple[int, ...]) -> Record | None:
+    content = read_json_if_whole(path)
+    return Record(**content) if content else None
+
+
+@lru_cache(maxsize=20_000)
+def _digest_of(path: Path, version: tuple[int, ...]) -> str:
+    return file_digest(path)
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class Stored:
+    """A key's folder, whoever asked for it. Only `building` and `refresh_times` write."""
+
+    def __init__(self, cachedir: Path, name: str) -> None:
+        self.name = name
+        """`Stage/key`."""
+        self.folder = cachedir / name
+        self._record_path = self.folder / RECORD
+
+    @property
+    def stage(self) -> str:
+        return self.name.partition("/")[0]
+
+    def record(self) -> Record | None:
+        try:
+            return _read_record(self._record_path, _version(self._record_path.stat()))
+        except FileNotFoundError:
+            return None
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        record = self.record()
+        return record.notes if record else {}
+
+    def damage(self) -> str | None:
+        """What is wrong with the files, if anything. Only a file whose time has changed is read through."""
+        record = self.record()
+        if record is None:
+            return f"{self._record_path} is {'damaged' if self._record_path.exists() else 'missing'}"
+        for name, (size, modified, content) in record.files.items():
+            path = self.folder / name
+            try:
+                status = path.stat()
+            except FileNotFoundError:
+                return f"{path} is missing"
+            if status.st_size != size:
+                return f"{path} is {'truncated' if status.st_size < size else 'damaged'}"
+            if status.st_mtime_ns != modified and _digest_of(path, _version(status)) != content:
+                return f"{path} is damaged"
+        return None
+
+    def refresh_times(self) -> None:
+        """Give intact files their recorded times back, so that a copied cache is read through only once."""
+        if (record := self.record()) and not self.damage():
+            for name, (_, modified, _) in record.files.items():
+                if (self.folder / name).stat().st_mtime_ns != modified:
+                    with suppress(PermissionError):
+                        os.utime(self.folder / name, ns=(modified, modified))
+
+
+class Output(Stored):
+    def __init__(self, cachedir: Path, stage: str, ingredients: dict[str, Any]) -> None:
+        self.ingredients, self.key = ingredients, digest(ingredients)
+        super().__init__(cachedir, f"{stage}/{self.key}")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps a second run from building the same output. A killed holder lets go."""
+        prepare_cache(self.folder.parents[1])
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self.folder / LOCK):
+            yield
+
+    @contextmanager
+    def building(self, consumed: dict[str, str], not_before: float) -> Iterator[Draft]:
+        """The old files stay until the new ones are whole. Call this under `locked`."""
+        for leftover in self.folder.glob(f"{DRAFT_PREFIX}*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        draft = Draft(self.folder / f"{DRAFT_PREFIX}{uuid.uuid4().hex[:12]}")
+        draft.folder.mkdir()
+        try:
+            yield draft
+            self._commit(draft, consumed, not_before)
+        finally:
+            shutil.rmtree(draft.folder, ignore_errors=True)
+
+    def _commit(self, draft: Draft, consumed: dict[str, str], not_before: float) -> None:
+        files: dict[str, list[Any]] = {}
+        for path in sorted(path for path in draft.folder.rglob("*") if path.is_file()):
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+            status = path.stat()
+            files[path.relative_to(draft.folder).as_posix()] = [status.st_size, status.st_mtime_ns, file_digest(path)]
+        now = time.time()  # `not_before` is there for a node whose clock is behind the submitter's
+        record = Record(
+            self.ingredients, draft.stamp, consumed, files, max(now, not_before), now - draft.started, draft.notes
+        )
+        write_json(draft.folder / RECORD, vars(record), indent=1)
+        for name in [*files, RECORD]:
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft.folder / name).replace(self.folder / name)
+        for checkpoint in self.folder.glob(f"{CHECKPOINT_PREFIX}*"):
+            checkpoint.unlink()
+
+
+def prepare_cache(cachedir: Path) -> None:
+    """The tag keeps backup programs, and our own search for videos, out of the cache."""
+    cachedir.mkdir(parents=True, exist_ok=True)
+    if not (tag := cachedir / "CACHEDIR.TAG").exists():
+        tag.write_text(_CACHE_TAG)
+
+
+def stored_outputs(cachedir: Path, stage: str) -> list[tuple[Stored, Record]]:
+    """Every finished output of a stage, the newest first."""
+    found = (Stored(cachedir, f"{stage}/{path.parent.name}") for path in (cachedir / stage).glob(f"*/{RECORD}"))
+    records = [(stored, record) for stored in found if (record := stored.record())]
+    return sorted(records, key=lambda pair: -pair[1].finished)

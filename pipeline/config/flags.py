@@ -1,0 +1,100 @@
+"""Settings as users give them: `key` under `[section]` in luigi.cfg, and `--section-key` on a command line."""
+
+import argparse
+import configparser
+import difflib
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, get_args, get_origin
+
+import luigi
+from luigi.cmdline_parser import CmdlineParser
+from luigi.task_register import Register
+
+from pipeline.config.presets import Values
+from pipeline.config.settings import SECTIONS, Settings, check_names, flag
+from pipeline.errors import PipelineError
+
+_LUIGI_SECTIONS = ("core", "resources", "logging")
+"""Luigi reads these without a class of that name."""
+
+
+class Option(NamedTuple):
+    section: str
+    key: str
+    help: str
+    is_switch: bool
+
+    def parser_options(self) -> dict[str, Any]:
+        switch = {"nargs": "?", "const": "true"} if self.is_switch else {}
+        return {"dest": f"{self.section}_{self.key}", "metavar": self.key.upper(), **switch}
+
+
+def options() -> Iterator[Option]:
+    for section, config in SECTIONS.items():
+        for key, field in config.model_fields.items():
+            text = " ".join(field.description.split())
+            literals = (kind for kind in (field.annotation, *get_args(field.annotation)) if get_origin(kind) is Literal)
+            if choices := [choice for kind in literals for choice in get_args(kind)]:
+                text += f" Choices: {', '.join(choices)}."
+            if field.default not in (None, ()) and field.annotation is not bool:
+                default = ",".join(field.default) if isinstance(field.default, tuple) else field.default
+                text += f" Default: {default}."
+            yield Option(section, key, text.replace("%", "%%"), field.annotation is bool)
+
+
+def add_flags(parser: argparse.ArgumentParser, shown: tuple[str, ...]) -> None:
+    """Accepts every flag, so that a run's command line can be pasted. Help has those that begin as one of `shown`."""
+    for option in options():
+        name = flag(option.section, option.key)
+        parser.add_argument(
+            name, help=option.help if name.startswith(shown) else argparse.SUPPRESS, **option.parser_options()
+        )
+
+
+def read_settings(arguments: argparse.Namespace | None = None) -> Settings:
+    """From luigi.cfg and the flags, by default those of the running `luigi` command. An empty value unsets."""
+    if arguments is None and CmdlineParser.get_instance():
+        arguments = CmdlineParser.get_instance().known_args
+    given = _read_file()
+    for section, key, _, _ in options():
+        if (value := getattr(arguments, f"{section}_{key}", None)) is not None:
+            given.setdefault(section, {})[key] = value
+    for section, values in given.items():
+        for key in [key for key, value in values.items() if value == ""]:
+            if SECTIONS[section].model_fields[key].default != ():
+                del values[key]
+    return Settings.resolve(**given)
+
+
+def _read_file() -> Values:
+    config, source = luigi.configuration.get_config(), "luigi.cfg: "
+    given: Values = {}
+    for section in config.sections():
+        foreign = section in _LUIGI_SECTIONS or section in Register.task_names()
+        if section in SECTIONS:
+            keys = [key for key in config.options(section) if key not in config.defaults()]
+            try:
+                given[section] = {key.replace("-", "_"): config.get(section, key) for key in keys}
+            except configparser.Error as error:
+                raise PipelineError(f"{source}{error}") from None
+        elif section.lower() in SECTIONS or (not foreign and difflib.get_close_matches(section, SECTIONS, cutoff=0.75)):
+            given[section] = {}  # other sections may belong to the user's own tasks, but this is a slip
+    check_names(given, source)
+    return given
+
+
+class _Flag(luigi.Parameter):
+    """Only declares the flag to Luigi. `read_settings` parses the values."""
+
+    def __init__(self, option: Option) -> None:
+        super().__init__(default="", description=option.help, always_in_help=True)
+        self._option = option
+
+    def _parser_kwargs(self, param_name: str, task_name: str | None = None) -> dict[str, Any]:
+        return self._option.parser_options()
+
+
+_LUIGI_CONFIGS = [
+    type(section, (luigi.Config,), {option.key: _Flag(option) for option in options() if option.section == section})
+    for section in SECTIONS
+]

@@ -1,0 +1,52 @@
+"""What was sent to Slurm, and how it stands. Many clusters have no accounting, so this asks `squeue` alone."""
+
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from pipeline.caching.atomic_files import read_json_if_whole
+
+SUBMISSION_FILE = "submission.json"
+ENDED = ("done", "failed", "cancelled")
+_GONE = (
+    *("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL"),
+    *("OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE", "PREEMPTED"),
+)
+
+
+def submissions(cachedir: Path) -> list[dict[str, Any]]:
+    """The newest first."""
+    found = map(read_json_if_whole, (cachedir / "slurm").glob(f"*/{SUBMISSION_FILE}"))
+    return sorted(filter(None, found), key=lambda facts: -facts["submitted"])
+
+
+def queue() -> dict[str, str] | None:
+    """The state of every queued or running job by id, or None on a host that cannot ask."""
+    try:
+        command = ["squeue", "--noheader", "--all", "--array", "--format=%i %T"]
+        lines = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout.splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return {job_id: state for job_id, state in (line.split()[:2] for line in lines if line) if state not in _GONE}
+
+
+def outcome_path(folder: Path, number: int) -> Path:
+    return folder / f"outcome-{number}.json"
+
+
+def state_of(cachedir: Path, job: dict[str, Any], queued: dict[str, str] | None) -> str:
+    """`pending`, `running`, `unknown`, or one of `ENDED`. `cancelled` is any end without a word from the job."""
+    if outcome := read_json_if_whole(outcome_path(cachedir / "slurm" / job["folder"], job["number"])):
+        return "failed" if outcome["error"] else "done"
+    if queued is None:
+        return "unknown"
+    return {None: "cancelled", "PENDING": "pending"}.get(queued.get(job["id"]), "running")
+
+
+def active_runs(cachedir: Path) -> set[str]:
+    """Those with a job that may still run. Where Slurm cannot be asked, an unfinished job counts as one."""
+    sent = submissions(cachedir)
+    queued = queue() if sent else None
+    return {
+        facts["run"] for facts in sent if any(state_of(cachedir, job, queued) not in ENDED for job in facts["jobs"])
+    }

@@ -1,0 +1,1 @@
+"""A whole run: its stages, its plan, its results, and what it keeps in the cache."""

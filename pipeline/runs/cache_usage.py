@@ -1,0 +1,101 @@
+"""Which runs use which outputs of a cache, and which of them are at work right now. `vfib clean` goes by this."""
+
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import filelock
+
+from pipeline.caching.atomic_files import digest, read_json_if_whole, write_json
+from pipeline.caching.outputs import RECORD, prepare_cache
+from pipeline.runs.run import Run
+from pipeline.stages.base import ManifestPendingError, closure
+
+_HEARTBEAT_SECONDS = 20
+_LEASE_SECONDS = 600
+
+
+def entry_path(cachedir: Path, workdir: Path, run_id: str) -> Path:
+    """Work folders that share a cache each have their own entry for a run."""
+    place = digest(portable_cachedir(cachedir, workdir) == "cache" or str(workdir))[:8]
+    return cachedir / "runs" / f"{run_id}.{place}.json"
+
+
+def registered_runs(cachedir: Path, workdir: Path) -> set[str]:
+    """The ids of a work folder's runs, also of those that never finished."""
+    found = {path.name.partition(".")[0] for path in (cachedir / "runs").glob("*.json")}
+    return {run_id for run_id in found if entry_path(cachedir, workdir, run_id).exists()}
+
+
+def portable_cachedir(cachedir: Path, workdir: Path) -> str:
+    """Relative if it is inside the work folder, so that the two can be moved together."""
+    return str(cachedir.relative_to(workdir) if cachedir.is_relative_to(workdir) else cachedir)
+
+
+def registry_lock(cachedir: Path) -> filelock.BaseFileLock:
+    """Held while an entry or a lease is written, and while `vfib clean` deletes."""
+    prepare_cache(cachedir)
+    return filelock.FileLock(cachedir / ".lock")
+
+
+def register(run: Run) -> None:
+    """Note every output that the run has or will have. Until the manifest is built, only some keys are known."""
+    uses, complete = set(), True
+    for stage in closure(run.whole, run.target):
+        try:
+            uses |= {output.name for output in stage.outputs}
+        except ManifestPendingError:
+            complete = complete and stage not in run.stages
+    path = entry_path(run.settings.cachedir, run.settings.run.workdir, run.id)
+    with registry_lock(run.settings.cachedir):
+        old = read_json_if_whole(path) or {"uses": [], "built": []}
+        built = {name for name in uses if (run.settings.cachedir / name / RECORD).exists()}
+        entry = {"uses": sorted({*uses, *old["uses"]}), "built": sorted({*built, *old["built"]}), "complete": complete}
+        if entry != old:
+            write_json(path, entry)
+
+
+@contextmanager
+def lease(run: Run) -> Iterator[None]:
+    """Shows other hosts that the run is at work, by a file that is touched now and then. Locks may not reach them."""
+    path = run.settings.cachedir / "leases" / f"{uuid.uuid4().hex[:12]}.json"
+    with registry_lock(run.settings.cachedir):
+        write_json(path, {"run": run.id, "host": socket.gethostname(), "pid": os.getpid()})
+    stop = threading.Event()
+
+    def beat() -> None:
+        while not stop.wait(_HEARTBEAT_SECONDS):
+            with suppress(OSError):
+                os.utime(path)
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        path.unlink(missing_ok=True)
+
+
+def leases(cachedir: Path) -> dict[Path, str | None]:
+    """Each lease with its run's id, or with None if its process has died."""
+    found = {}
+    for path in (cachedir / "leases").glob("*.json"):
+        with suppress(FileNotFoundError):
+            recent = time.time() - path.stat().st_mtime < _LEASE_SECONDS
+            if holder := read_json_if_whole(path):
+                alive = _is_running(holder["pid"]) if holder["host"] == socket.gethostname() else recent
+                found[path] = holder["run"] if alive else None
+    return found
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True

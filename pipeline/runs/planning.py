@@ -1,0 +1,131 @@
+"""What a run would do and why, down to the field. This only reads, and decides nothing itself."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pipeline.caching.atomic_files import read_json_if_whole
+from pipeline.caching.outputs import Output, Stored, stored_outputs
+from pipeline.runs.cache_usage import entry_path
+from pipeline.runs.results import recorded_runs
+from pipeline.runs.run import Run
+from pipeline.stages.base import NEW, Goal, ManifestPendingError, Stage
+
+_REASONS_SHOWN = 3
+# What to call a changed digest or list, whose value would tell a reader nothing.
+_OPAQUE = {
+    "videos": "the video files",
+    "named clips": "the list of clips",
+    "rows": "the table's rows",
+    "parts": "its parts",
+}
+
+
+class Step(NamedTuple):
+    stage: str
+    action: str
+    """`run` or `cached`."""
+    reason: str
+    detail: str = ""
+    """Which one, where a stage comes several times: the variant, for Train."""
+    shards: int | None = None
+    """How many are to be built; None while the manifest is not known."""
+    certain: bool = True
+    """False if the stage may turn out to be cached once the manifest is built, or a failed clip has failed again."""
+
+
+def plan(run: Run) -> list[Step]:
+    explainer = _Explainer(run)
+    steps = [explainer.step(stage) for stage in run.stages if not isinstance(stage, Goal)]
+    manifest = [step for step in steps if step.stage == "BuildManifest"]  # its tables are one stage to the user
+    merged = next((step for step in manifest if step.action == "run"), manifest[0])._replace(detail="")
+    return [merged, *(step for step in steps if step.stage != "BuildManifest")]
+
+
+class _Explainer:
+    def __init__(self, run: Run) -> None:
+        self._cachedir, self._part = run.settings.cachedir, run.settings.run.part
+        self._last_used = _last_used(self._cachedir, run.settings.run.workdir)
+        self._earlier: dict[str, list[tuple[Stored, dict[str, Any]]]] = {}
+        self._doubtful: set[str] = set()
+
+    def step(self, stage: Stage) -> Step:
+        part = self._part if stage.sharded else None
+        try:
+            todo, total = stage.todo(part), len(stage.indices(part))
+        except ManifestPendingError as error:
+            first = not self._candidates(stage.name)
+            return Step(stage.name, "run", f"{NEW}; {error}" if first else str(error), stage.detail, certain=first)
+        if not todo:
+            unneeded = stage.sharded and any(output.damage() for output in stage.outputs)
+            reason = f"{total} shard(s)" if stage.sharded else "up to date"
+            return Step(stage.name, "cached", "no stage needs its frames" if unneeded else reason, stage.detail, 0)
+        reasons = dict.fromkeys(
+            why
+            for index, reason in todo.items()
+            for why in (self._why_new(stage.outputs[index]) if reason == NEW else [reason])
+        )
+        shown = list(reasons)[:_REASONS_SHOWN]
+        text = ", ".join(shown) + (f" and {len(reasons) - len(shown)} more" if len(reasons) > len(shown) else "")
+        if stage.sharded:
+            text = f"{len(todo)} of {total} shards, {text}"
+        pending = [upstream for upstream in stage.upstream if not upstream.complete()]
+        certain = any(map(stage.staleness, todo)) or (
+            not stage.sharded and any(upstream.identity not in self._doubtful for upstream in pending)
+        )
+        if not certain:
+            self._doubtful.add(stage.identity)
+        return Step(stage.name, "run", text, stage.detail, len(todo), certain)
+
+    def _candidates(self, stage: str) -> list[tuple[Stored, dict[str, Any]]]:
+        if stage not in self._earlier:
+            self._earlier[stage] = [
+                (stored, record.ingredients) for stored, record in stored_outputs(self._cachedir, stage)
+            ]
+        return self._earlier[stage]
+
+    def _why_new(self, output: Output) -> list[str]:
+        """How the output differs from the nearest one that exists, those of the last run being nearest."""
+        if output.name in self._last_used:
+            return [f"{output.folder} is missing"]
+        new, earlier = output.ingredients, self._candidates(output.stage)
+        alike = [(stored, old) for stored, old in earlier if old.get("table") == new.get("table")]
+        if "clips" in new:
+            related = [(stored, old) for stored, old in alike if not new["clips"].keys().isdisjoint(old["clips"])]
+            if alike and not related:
+                return [f"clip {min(new['clips'])} is new"]
+            alike = related
+        same_variant = [(stored, old) for stored, old in alike if _variant(old) == _variant(new)]
+        ranked = [(stored.name not in self._last_used, list(differences(old, new))) for stored, old in same_variant]
+        return min(ranked, key=lambda pair: (pair[0], len(pair[1])))[1] if ranked else [NEW]
+
+
+def _variant(ingredients: dict[str, Any]) -> object:
+    return ingredients.get("settings", {}).get("variant")
+
+
+def _last_used(cachedir: Path, workdir: Path) -> set[str]:
+    runs = recorded_runs(workdir)
+    entry = read_json_if_whole(entry_path(cachedir, workdir, runs[0]["id"])) if runs else None
+    return set(entry["built"]) if entry else set()
+
+
+def differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    """Between two sets of ingredients, settings first."""
+    for group in ("settings", "code", "annotations", "clips", "inputs"):
+        before, after = old.get(group, {}), new.get(group, {})
+        for key in sorted(key for key in before.keys() | after.keys() if before.get(key) != after.get(key)):
+            if group == "settings" and key not in _OPAQUE:
+                yield f"{key} {show(before.get(key))} -> {show(after.get(key))}"
+            else:
+                name = f"clip {key}" if group == "clips" else _OPAQUE.get(key, key)
+                yield f"{name} {'is new' if key not in before else 'is gone' if key not in after else 'changed'}"
+    for key in ("videos", "named clips", "version"):
+        if old.get(key) != new.get(key):
+            yield f"{_OPAQUE.get(key, 'its version number')} changed"
+
+
+def show(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(show, value)) or "none"
+    return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,182 @@
+"""DecodeClips: a store of frames for each shard."""
+
+import importlib.util
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from functools import cached_property
+from typing import Any
+
+from extractors.config import DECODE_VERSION
+from extractors.video.disk_estimate import estimate_frames
+from extractors.video.messages import Failure, Picture, Video
+from extractors.video.pool import DecoderPool
+from extractors.video.sampling import Span
+from manifests.manifest import Clip
+from pipeline.caching.atomic_files import digest
+from pipeline.caching.code_key import code_digest
+from pipeline.caching.outputs import Output, Record
+from pipeline.config.settings import Part
+from pipeline.errors import PipelineError
+from pipeline.launch import machine
+from pipeline.progress import Progress
+from pipeline.stages.base import FORCED, ManifestPendingError, Stage
+from pipeline.stages.build_manifest import Clips
+from pipeline.stages.context import Context
+from pipeline.stages.shards import cut_into_shards
+
+FRAMES_FILE = "frames.h5"
+_NVDEC_WORKERS_PER_GPU = 8
+
+
+def failures_in(record: Record | None) -> list[Failure]:
+    return [Failure(*row) for row in record.notes["failed"]] if record else []
+
+
+class VideoStage(Stage):
+    """Hours of work, so the key has a version number in place of the code."""
+
+    sharded = True
+    code_roots: tuple[str, ...]
+    version_name: str
+    shards: list[list[Clip]]
+
+    @cached_property
+    def outputs(self) -> list[Output]:
+        contents = (
+            {clip.clip_id: [clip.digest, clip.start_seconds, clip.end_seconds] for clip in shard}
+            for shard in self.shards
+        )
+        return [Output(self.context.cachedir, self.name, self.recipe | {"clips": clips}) for clips in contents]
+
+    @cached_property
+    def code(self) -> str:
+        return digest(code_digest(*self.code_roots))
+
+    def check(self) -> list[str]:
+        try:
+            changed = any(output.notes.get("code", self.code) != self.code for output in self.outputs)
+        except ManifestPendingError:
+            changed = False
+        notice = (
+            f"warning: the code of {self.name} has changed since its cached shards were made, but {self.version_name} "
+            f"has not. If the results differ, raise it in extractors/config.py, or pass --run-force {self.name}."
+        )
+        return [notice] if changed else []
+
+
+class Decode(VideoStage):
+    name = "DecodeClips"
+    code_roots = ("extractors.video.decoder:Decoder", "extractors.stores.frame_store:write_frames")
+    version_name = "DECODE_VERSION"
+
+    def __init__(self, context: Context, manifest: Clips) -> None:
+        self.manifest, self._config = manifest, context.settings.decode
+        recipe = {"version": DECODE_VERSION, "settings": self._config.model_dump(include={"fps", "frames"})}
+        super().__init__(context, [manifest], recipe)
+        self.identity = digest([self.identity, self._config.shard_clips])
+        self.forced = self.name in context.settings.run.force  # a forced manifest redoes only the clips that changed
+        self.uses_gpu = self._config.decoder == "nvdec"
+        self.consumers: list[Stage] = []
+        """If any, frames are wanted only where one of these is about to read them."""
+
+    @cached_property
+    def shards(self) -> list[list[Clip]]:  # type: ignore[override]
+        return cut_into_shards(self.manifest.clips, self._config.shard_clips)
+
+    def sources(self, index: int) -> list[Output]:
+        return []
+
+    def to_retry(self, index: int) -> list[Failure]:
+        """The shard's failed clips that this run has yet to try again."""
+        records = (stage.outputs[index].record() for stage in (self, *self.consumers))
+        record = next(filter(None, records), None)
+        if not record or record.finished >= self.context.as_of or not self.manifest.videos_present:
+            return []
+        found = {clip.clip_id for clip in self.shards[index] if clip.digest} if record.notes["failed"] else set()
+        every = self.context.settings.run.retry_failed
+        return [failure for failure in failures_in(record) if failure.clip_id in found and (failure.passing or every)]
+
+    def staleness(self, index: int) -> str | None:
+        stale = super().staleness(index)
+        if stale != FORCED and self.to_retry(index):
+            return "failed clips are tried again"
+        return stale if not self.consumers or any(stage.staleness(index) for stage in self.consumers) else None
+
+    def reason(self, index: int) -> str | None:
+        return self.staleness(index)
+
+    def build(self, part: Part | None = None) -> None:
+        todo = list(self.todo(part))
+        if not todo:
+            return
+        if not self.manifest.videos_present:
+            raise PipelineError(
+                f"clips must be decoded, but {self.manifest.inputs.videos} has none; check --data-videos"
+            )
+        workers, total = self._workers(part), sum(len(self.shards[index]) for index in todo)
+        label = f"{self.name} {part}" if part else self.name
+        # Shards overlap, so that no worker idles at the end of one, or while another reads a long film.
+        with ThreadPoolExecutor(len(workers) + 1) as writers, DecoderPool(self._config, workers) as pool:
+            try:
+                remaining = [video for index in self.todo() for video in self._videos(index, self._wanted(index))]
+                machine.check_disk(self.context.cachedir, estimate_frames(pool, remaining), "the decoded frames")
+                with self.context.progress(label, total, "clips") as progress:
+                    shards = [writers.submit(self._decode_shard, index, pool, progress) for index in todo]
+                    for finished in wait(shards, return_when=FIRST_EXCEPTION).done:
+                        finished.result()
+            finally:
+                writers.shutdown(wait=False, cancel_futures=True)
+
+    def _workers(self, part: Part | None) -> list[int | None]:
+        cores = self.context.cores
+        if not self.uses_gpu:
+            return [None] * cores
+        gpus = machine.gpus(self.context.settings.run.device)
+        if not gpus or not importlib.util.find_spec("PyNvVideoCodec"):
+            raise PipelineError(
+                '--decode-decoder nvdec needs an NVIDIA GPU and `pip install ".[nvdec]"`; or use decord'
+            )
+        count = max(1, min(cores * 3 // 4, _NVDEC_WORKERS_PER_GPU * len(gpus) // self.context.workers))
+        first = part.number if part else 0
+        return [*(gpus[(first + at) % len(gpus)] for at in range(count)), *[None] * (cores - count)]
+
+    def _wanted(self, index: int) -> set[str] | None:
+        """The clips to decode if the shard's other frames can be kept, and None if all must be."""
+        return None if super().staleness(index) else {failure.clip_id for failure in self.to_retry(index)}
+
+    def _videos(self, index: int, wanted: set[str] | None) -> list[Video]:
+        spans = defaultdict(list)
+        for clip in self.shards[index]:
+            if clip.digest and (wanted is None or clip.clip_id in wanted):
+                spans[clip.video].append(Span(clip.clip_id, clip.start_seconds, clip.end_seconds))
+        return [Video(self.manifest.inputs.videos / name, spans[name]) for name in spans]
+
+    def _decode_shard(self, index: int, pool: DecoderPool, progress: Progress) -> None:
+        from extractors.stores.frame_store import write_frames
+
+        shard, output = self.shards[index], self.outputs[index]
+        with self.drafting(index) as draft:
+            if draft is None:
+                return progress.skip(len(shard))
+            old, wanted = output.record(), self._wanted(index)
+            videos = self._videos(index, wanted)
+            progress.skip(len(shard) - sum(len(video.spans) for video in videos))
+            kept = () if wanted is None else self._stored_pictures(output)
+            failed = write_frames(draft.folder / FRAMES_FILE, pool.decode(videos), kept=kept, advance=progress.advance)
+            if wanted is None:
+                failed += [Failure(clip.clip_id, "the file is missing", False) for clip in shard if not clip.digest]
+            else:
+                failed += [failure for failure in failures_in(old) if failure.clip_id not in wanted]
+            if not self.forced:  # frames made again after a deletion are the same frames: features stay valid
+                draft.stamp = old.stamp if old else ""
+            notes: dict[str, Any] = {"failed": sorted(failed), "code": self.code, "decoder": self._config.decoder}
+            draft.notes.update(notes)
+        return None
+
+    @staticmethod
+    def _stored_pictures(output: Output) -> Iterator[Picture]:
+        from extractors.stores.frame_store import FrameStore
+
+        with FrameStore(output.folder / FRAMES_FILE) as store:
+            yield from store.pictures()

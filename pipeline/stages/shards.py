@@ -1,0 +1,25 @@
+"""Cutting the clips into shards."""
+
+import hashlib
+from collections import defaultdict
+
+from manifests.manifest import Clip
+from manifests.video_files.finder import without_suffix
+
+
+def cut_into_shards(clips: list[Clip], average_clips: int) -> list[list[Clip]]:
+    """A video never spans two shards.
+
+    Whether a shard ends after a video depends on that video's name alone, so adding or replacing videos changes only
+    the shards that hold them, and moving them to other folders changes none.
+    """
+    by_name: dict[str, list[Clip]] = defaultdict(list)
+    for clip in clips:
+        by_name[without_suffix(clip.video.rpartition("/")[2])].append(clip)
+    shards: list[list[Clip]] = [[]]
+    for name in sorted(by_name):
+        shards[-1] += by_name[name]
+        draw = int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:8]) % average_clips
+        if draw < len(by_name[name]):
+            shards.append([])
+    return [shard for shard in shards if shard]

@@ -1,0 +1,110 @@
+import os
+import re
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+
+from pipeline.caching.atomic_files import csv_text
+from pipeline.report import paper
+from pipeline.report.charts import position_of
+from pipeline.report.tables import Line, interval, to_latex
+from tests.helpers.programs import require
+from tests.helpers.project import Project
+
+MARKUP = "<img src=x id=injected><script>alert(1)</script>"
+
+
+@pytest.fixture(scope="module")
+def reproduced(shapes, tmp_path_factory):
+    """Every row, on sentences and file names that look like markup and formulas."""
+    project = Project(tmp_path_factory.mktemp("reproduced"))
+    shutil.copytree(shapes, project.data)
+    for path in (project.data / "annotations").iterdir():
+        rows = [line.split("\t") for line in path.read_text().splitlines()]
+        lines = [["=<b>" + row[0], *row[1:5], *(f"=1+1 {MARKUP} {text}" for text in row[5:7]), row[7]] for row in rows]
+        path.write_text("\n".join(map("\t".join, lines)))
+    for video in project.videos()[1:]:
+        video.rename(video.with_name("=<b>" + video.name))
+    project.built = project.run("Reproduce", data_max_failed_fraction=0.1, train_epochs=1)
+    return project
+
+
+def test_reproduce_fills_every_row_from_one_set_of_features(reproduced):
+    for name, rows in (("table1.csv", paper.TABLE_1), ("table2.csv", paper.TABLE_2)):
+        for line, row in zip(reproduced.table(name), rows, strict=True):
+            assert float(line["paper"]) == row.accuracy
+            if row.variant:
+                assert (line["variant"], line["mode"], line["source"]) == (row.variant, row.mode, "measured")
+                assert float(line["low"]) <= float(line["accuracy"]) <= float(line["high"])
+            else:
+                assert (line["accuracy"], line["source"]) == ("", "quoted")
+    assert reproduced.built["ExtractSpatial"] == reproduced.built["ExtractTemporal"] == reproduced.built["DecodeClips"]
+    assert (reproduced.built["Train"], reproduced.built["BuildBlanks"]) == (29, 2)
+    assert reproduced.metrics()["variant"] == "full"
+    by_variant = {line["variant"]: line["backbones"] for line in reproduced.table("table1.csv")}
+    assert (by_variant["moviefib-2d"], by_variant["text"]) == ("timm/test_resnet (random weights)", "")
+
+
+def test_the_page_has_every_part_and_needs_no_network(reproduced):
+    page = (reproduced.results / "report.html").read_text()
+    assert page.index("are not comparable") < page.index("Table 1")
+    for part in ("Table 2", "Fig. 6", "Fig. 7", "Fig. 8", "Learning curves", "against coverage", "the file is missing"):
+        assert part in page
+    assert {source[:5] for source in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
+
+
+def test_users_text_is_no_formula_in_a_spreadsheet(reproduced):
+    rows = reproduced.table("predictions.csv")
+    assert {(row["clip_id"][:3], row["sentence"][:3]) for row in rows} == {("'=<", "'=1")}
+    assert reproduced.table("failed_clips.csv")[0]["clip_id"].startswith("'=")
+    assert csv_text(["a"], [["@x"], [" +x"], ["-x"], [-1], ["x=1"], [""]]) == "a\n'@x\n' +x\n'-x\n-1\nx=1\n\"\"\n"
+
+
+def test_users_text_is_no_command_in_latex():
+    line = Line("full", 0.5, None, 0.4, 0.6, 1, 0, "single", "Group", "Method", r"timm/a_b & \input{x} 5%", "measured")
+    assert r"timm/a\_b \& \textbackslash{}input\{x\} 5\% & 0.500 & 0.400--0.600" in to_latex([line], "")
+
+
+FRAME = """<iframe src="report.html" width="{width}" onload="
+  const page = this.contentDocument, root = page.documentElement, images = [...page.images];
+  document.title = [root.scrollWidth - root.clientWidth, images.length, images.filter(i => !i.naturalWidth).length,
+    page.querySelectorAll('script, b, #injected').length,
+    page.body.innerText.includes('<script>')].join(' ')"></iframe>"""
+
+
+@pytest.mark.parametrize("width", [360, 1400])
+def test_in_a_browser_the_page_fits_its_pictures_load_and_markup_is_text(width, reproduced, tmp_path):
+    require("chromium")
+    shutil.copy(reproduced.results / "report.html", tmp_path)
+    (tmp_path / "frame.html").write_text(FRAME.format(width=width))
+    quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
+    command = ["chromium", "--headless", "--no-first-run", *(f"--disable-{name}" for name in quiet)]
+    command += ["--allow-file-access-from-files", f"--user-data-dir={tmp_path}/profile"]
+    command += ["--no-sandbox"] if os.geteuid() == 0 else []
+    dom = subprocess.run(
+        [*command, "--dump-dom", (tmp_path / "frame.html").as_uri()], capture_output=True, text=True, timeout=120
+    )
+    overflow, pictures, broken, injected, shown = re.search("<title>(.*)</title>", dom.stdout)[1].split()
+    assert (overflow, broken, injected, shown) == ("0", "0", "0", "true")
+    assert int(pictures) > 10
+
+
+def test_the_interval_resamples_clips_not_blanks():
+    clips = pd.DataFrame({"clip_id": range(100), "correct": [True, False] * 50})
+    assert interval(clips) == pytest.approx((0.4, 0.6), abs=0.015)
+    assert interval(pd.concat([clips] * 20)) == interval(clips)
+
+
+@pytest.mark.parametrize(
+    ("sentence", "blank", "position"),
+    [
+        ("_____ b c.", 1, "first"),
+        ("a b _____.", 1, "last"),
+        ("a _____ c d e f", 1, "early"),
+        ("_____ b _____ d e", 2, "middle"),
+    ],
+)
+def test_the_place_of_a_blank(sentence, blank, position):
+    assert position_of(sentence, blank) == position

@@ -1,0 +1,121 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.helpers.programs import BIN, ROOT, wait_until
+from tests.helpers.project import copy_code, replace_in, run_command
+from tests.helpers.slurm import cluster, slurm
+
+SMALL_JOBS = {"slurm_gpus": 0, "slurm_cores": 1, "slurm_memory_gb": 1, "slurm_array_width": 2}
+
+
+@pytest.fixture(scope="module")
+def _cluster():
+    with pytest.MonkeyPatch.context() as monkeypatch, cluster(monkeypatch):
+        yield
+
+
+@pytest.fixture
+def paused(_cluster):
+    """Jobs wait until `drain`."""
+    slurm("scontrol", "update", "PartitionName=main", "State=DOWN")
+
+
+def resume():
+    slurm("scontrol", "update", "PartitionName=main", "State=UP")
+
+
+def drain():
+    resume()
+    wait_until(lambda: not slurm("squeue", "--noheader"), "the jobs", 400)
+
+
+def status(project, *more):
+    return run_command([BIN / "vfib", "status", "--run-workdir", project.work, *more])
+
+
+def jobs(project):
+    return json.loads(status(project, "--json").stdout)
+
+
+def test_after_a_cancelled_array_element_a_second_submission_sends_only_what_is_missing(
+    paused, fresh, reference, tmp_path
+):
+    fresh.vfib("submit", **SMALL_JOBS)
+    sent = jobs(fresh)
+    assert [(job["stage"], job["part"]) for job in sent] == [
+        *((stage, part) for stage in ("DecodeClips", "ExtractSpatial", "ExtractTemporal") for part in ("1/2", "2/2")),
+        *((stage, "") for stage in ("Train (full)", "Evaluate (full)", "Report")),
+    ]
+    assert "running or submitted" in fresh.vfib("clean", "--frames", "--yes")
+    (tmp_path / "luigi.cfg").write_text("[train]\nseed = 5\n")  # too late for the jobs
+    slurm("scancel", sent[5]["id"])
+    drain()
+    (tmp_path / "luigi.cfg").unlink()
+    assert [job["state"] for job in jobs(fresh)] == ["done"] * 5 + ["cancelled", "failed", "cancelled", "cancelled"]
+    shown = status(fresh)
+    assert shown.returncode == 1
+    assert "error: ExtractTemporal is unfinished" in shown.stdout
+
+    before = fresh.records()
+    fresh.vfib("submit", **SMALL_JOBS)
+    drain()
+    assert [(job["stage"], job["part"], job["state"]) for job in jobs(fresh)] == [
+        (job["stage"], job["part"], "done") for job in sent[5:]
+    ]
+    assert before.items() <= fresh.records().items()
+    assert fresh.predictions() == reference.predictions()
+    assert (fresh.results / "report.html").exists()
+    assert fresh.vfib("submit", **SMALL_JOBS).startswith("Nothing to submit")
+
+
+def test_a_job_refuses_code_that_changed_after_the_submission(paused, finished, tmp_path):
+    command = [BIN / "vfib", "submit", "Train", *finished.flags(train_seed=1, **SMALL_JOBS)]
+    run_command(command, env=copy_code(tmp_path / "code"), check=True)
+    replace_in(tmp_path / "code/models/networks/attention.py", "torch.tanh", "torch.relu")
+    drain()
+    shown = status(finished)
+    assert shown.returncode == 1
+    assert "error: models/networks/attention.py changed since the submission" in shown.stdout
+
+
+def test_a_preempted_job_is_requeued_resumes_and_does_not_force_again(_cluster, finished):
+    resume()
+    finished.vfib("submit", "Train", run_force="Train", train_epochs=300, **SMALL_JOBS)
+    (job,) = jobs(finished)
+    wait_until(lambda: finished.stored("Train", ".checkpoint-*"), "a first epoch")
+    slurm("scancel", "--signal=USR2", job["id"])  # what Slurm sends before the time limit
+    wait_until(lambda: slurm("squeue", "--noheader", "--format=%T") == "PENDING", "the requeue")
+    slurm("scontrol", "update", f"JobId={job['id']}", "StartTime=now")  # Slurm would wait two minutes
+    drain()
+    assert [job["state"] for job in jobs(finished)] == ["done"]
+    assert "going on from the last finished epoch" in Path(job["log"]).read_text()
+
+
+def test_slurms_refusal_is_passed_on(_cluster, finished):
+    with pytest.raises(SystemExit, match=r"(?s)Slurm refused vfib-Train.*partition.*\[slurm\]"):
+        finished.vfib("submit", train_seed=1, slurm_partition="nowhere", **SMALL_JOBS)
+
+
+def test_a_dry_run_shows_the_variants_side_by_side_and_writes_nothing(fresh):
+    resources = {"slurm_partition": "slow", "slurm_gpu_partition": "fast", "slurm_account": "lab"}
+    lines = fresh.vfib("submit", "Reproduce", "--dry-run", run_device="auto", **resources).splitlines()[2:]
+    trainings = [line for line in lines if line.startswith("Train")]
+    assert len(trainings) == 29
+    assert not [line for line in trainings if "Train" in line[1:]]
+    assert all("partition=fast account=lab gres=gpu:1" in line for line in trainings)
+    (decoding,) = [line for line in lines if line.startswith("DecodeClips")]
+    assert decoding.split()[1:5] == ["16", "-", "partition=slow", "account=lab"]
+    assert not fresh.work.exists()
+
+
+def test_the_example_script_for_other_schedulers(fresh, reference):
+    environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    script = ["sh", ROOT / "scripts/run_part.sh", "DecodeClips"]
+    parts = [subprocess.Popen([*script, str(number), "3", *fresh.flags()], env=environment) for number in (1, 2, 3)]
+    assert [part.wait(300) for part in parts] == [0, 0, 0]
+    assert "DecodeClips" not in fresh.run("Evaluate")
+    assert fresh.predictions() == reference.predictions()

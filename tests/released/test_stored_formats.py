@@ -1,0 +1,51 @@
+"""Files as each released format version wrote them. They are never written again: a new version adds a folder."""
+
+import shutil
+
+import pytest
+
+from extractors.stores.feature_store import FeatureStore
+from extractors.stores.frame_store import FrameStore
+from extractors.video import images
+from models import Question, TrainConfig
+from models.learning.scoring import Examples, predict
+from models.learning.training import train
+from models.methods.model_file import load_networks
+from pipeline import Predictor
+from tests.helpers.networks import bank_for, blueprint_for
+from tests.helpers.programs import ROOT
+
+VERSION_1 = ROOT / "tests/stored/1"
+QUESTION = Question(("the ", " moves"), clip_id="a")
+
+
+def test_frames_of_version_1():
+    with FrameStore(VERSION_1 / "frames.h5") as store:
+        pictures = {slot: images.decode(data) for slot, data in store.pictures()}
+    assert {slot: picture.shape for slot, picture in pictures.items()} == {
+        ("clip", False, 0.5): (448, 448, 3),
+        ("clip", True, 0.5): (16 * 112, 112, 3),
+    }
+    assert all((picture == (200, 40, 90)).all() for picture in pictures.values())
+
+
+def test_features_of_version_1():
+    store = FeatureStore([VERSION_1 / "features.h5"])
+    assert (store.grid("clip").shape, store.times("clip").tolist()) == ((4, 96), [0.5])
+    sums = [values.astype(float).sum() for values in (store.grid("clip"), store.vectors("clip"))]
+    assert sums == pytest.approx([24.743658, 6.186302])
+
+
+def test_an_exported_model_of_version_1():
+    (network,), _ = load_networks(VERSION_1 / "model.safetensors")
+    scores = predict(network, [QUESTION], bank_for("full")).scores_BV[0].tolist()
+    assert scores == pytest.approx([0, -12.593, -9.459, -28.610, -34.223], abs=2e-3)
+    assert Predictor.load(VERSION_1 / "model.safetensors", device="cpu").random_weights
+
+
+def test_a_checkpoint_of_version_1(tmp_path):
+    examples, checkpoint = Examples([QUESTION], ["red"]), tmp_path / "checkpoint"
+    shutil.copy(VERSION_1 / "checkpoint.safetensors", checkpoint)
+    config = TrainConfig(epochs=5)
+    _, history = train(blueprint_for("full"), config, examples, examples, bank_for("full"), checkpoint=checkpoint)
+    assert (len(history), history[4]["loss"]) == (6, pytest.approx(0.660611))
