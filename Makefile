@@ -7,7 +7,7 @@ run: install
 	.venv/bin/luigi --module pipeline RunAll
 
 test: install
-	.venv/bin/python -m pytest
+	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	.venv/bin/ruff check .

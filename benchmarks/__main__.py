@@ -9,7 +9,7 @@ import torch
 
 from benchmarks import data
 from benchmarks.stages import Timing, time_decoding, time_extraction, time_training
-from manifests.video_files.finder import list_videos
+from manifests.video_files.listing import list_videos
 from pipeline import Settings
 from pipeline.cli.common import print_table
 from pipeline.errors import EXPECTED_ERRORS, describe

@@ -9,7 +9,7 @@ import torchvision
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.networks.components import Stream, Text
+from models.networks.components import Steps, Text
 from models.networks.network import Network
 
 
@@ -73,13 +73,13 @@ def fc6(model: nn.Module, shots: Tensor) -> Tensor:
     return model.get_submodule("classifier.0")(model.get_submodule("features")(x).flatten(1)).relu()
 
 
-def train_epoch(network: Network, text: Text, clips: Tensor, video: dict[str, Stream], labels: Tensor) -> float:
+def train_epoch(network: Network, text: Text, clips: Tensor, video: dict[str, Steps], labels: Tensor) -> float:
     """Eager float32 steps at batch 64, gathered on the host. Returns the last loss."""
     device = network.temperature.device
     optimizer = torch.optim.AdamW(network.parameters(), 2e-3)
     for rows in torch.randperm(len(labels)).split(64):
         batch = {name: value[rows].to(device) for name, value in text.items()}
-        features = {name: Stream(*(part[clips[rows]].to(device) for part in stream)) for name, stream in video.items()}
+        features = {name: Steps(*(part[clips[rows]].to(device) for part in stream)) for name, stream in video.items()}
         loss = functional.cross_entropy(network(batch, features).scores_BV, labels[rows].to(device))
         optimizer.zero_grad()
         loss.backward()

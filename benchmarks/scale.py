@@ -18,7 +18,7 @@ from extractors import DecodeConfig
 from extractors.video import images
 from extractors.video.messages import Failure, Finished, Message, Picture, Video
 from extractors.video.pool import DecoderPool
-from extractors.video.sampling import Slot, Span
+from extractors.video.sampling import PictureKind, Slot, Span
 from pipeline import Settings
 from pipeline.progress import format_bytes
 from pipeline.runs.run import Run
@@ -51,8 +51,8 @@ def fill_in_frames(folder: Path) -> None:
     pictures = [images.encode(np.full((*size, 3), 128, np.uint8), "jpeg") for size in ((32, 32), (16 * 112, 112))]
 
     def decode(pool: DecoderPool, videos: list[Video]) -> Iterator[tuple[Video, Message]]:
-        for video, is_shot in itertools.product(videos, (False, True)):
-            yield from ((video, Picture(Slot(span.clip_id, is_shot, 0), pictures[is_shot])) for span in video.spans)
+        for video, kind in itertools.product(videos, PictureKind):
+            yield from ((video, Picture(Slot(span.clip_id, kind, 0), pictures[kind])) for span in video.spans)
 
     settings = Settings.resolve(
         run={"workdir": folder / "work"}, data={"annotations": folder, "videos": folder / "videos"}

@@ -15,15 +15,15 @@ from torch import Tensor
 from benchmarks import baseline, data
 from extractors.stores.feature_store import FeatureStore
 from models import Question, TrainConfig
-from models.learning.scoring import Examples
+from models.blueprint import Blueprint
+from models.examples import Examples
 from models.learning.training import train
-from models.networks.components import Blueprint
 from models.networks.network import Network
 from pipeline import Settings
 from pipeline.runs.run import Run
 from pipeline.stages.base import Stage
-from pipeline.stages.extract_features import Extract
 from pipeline.stages.learning import open_bank
+from pipeline.stages.sharded import FeaturesStage
 
 
 class Timing(NamedTuple):
@@ -73,12 +73,14 @@ def time_decoding(settings: Settings, paths: Sequence[Path]) -> list[Timing]:
     return timings
 
 
-def time_extraction(settings: Settings, paths: Sequence[Path], section: str, device: str) -> tuple[Timing, Extract]:
+def time_extraction(
+    settings: Settings, paths: Sequence[Path], section: str, device: str
+) -> tuple[Timing, FeaturesStage]:
     shots = section == "temporal"
     model, weights = baseline.c3d() if shots else baseline.vgg19(), settings.run.workdir.with_name(f"{section}.pth")
     torch.save(model.state_dict(), weights)
     run = Run(settings.vary(**{section: {"weights": str(weights)}}), f"Extract{section.title()}")
-    stage: Extract = getattr(run, section)
+    stage: FeaturesStage = getattr(run, section)
     seconds = _build(run, stage)
 
     pictures = [clip[shots].clone() for clip in baseline.decode(paths, run.context.cores)]
@@ -100,7 +102,7 @@ def _cosine(found: Tensor, expected: Tensor) -> float:
     return float(torch.cosine_similarity(found.float().flatten(), expected.flatten(), dim=0))
 
 
-def time_training(preset: str, spatial: Extract, temporal: Extract, count: int, device: str) -> Timing:
+def time_training(preset: str, spatial: FeaturesStage, temporal: FeaturesStage, count: int, device: str) -> Timing:
     """The full model on the stores that were just extracted. On a GPU both sides first run an epoch to warm up."""
     clip_ids = [clip.clip_id for shard in spatial.shards for clip in shard]
     rows = list(zip(data.blanks(count), itertools.cycle(clip_ids)))

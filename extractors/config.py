@@ -1,12 +1,17 @@
-"""The `[decode]`, `[spatial]` and `[temporal]` settings."""
+"""The `[decode]` settings, and those of the streams: `[spatial]` and `[temporal]`."""
 
-from typing import Literal
+import re
+from pathlib import Path
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-# Hours of work hang on these, so they are raised by hand, whenever a change alters what a stage stores.
+# Decoding and extraction take hours, so their keys hold these numbers and not vfib's code.
+# Raise one whenever a change alters what its stage stores.
 DECODE_VERSION = 1
 EXTRACT_VERSION = 1
+
+_USER_CODE = re.compile(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+")
 
 
 class DecodeConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
@@ -22,26 +27,67 @@ class DecodeConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstri
     """Average number of clips in a shard, the unit that is stored, redone and spread over jobs."""
 
 
-class BackboneConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
+class StreamConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
+    features: Path | None = None
+    """Ready features to use in place of the videos: a folder with a .npy file for each clip, or one HDF5 file."""
+
+
+class BackboneConfig(StreamConfig, frozen=True):
+    """The settings of a stream that a backbone extracts from pictures."""
+
+    built_in: ClassVar[tuple[str, ...]] = ("vgg19", "googlenet")
+
     backbone: str
+    """The network that turns pictures into features."""
     weights: str = "pretrained"
     """pretrained (downloaded once), the path of a weights file, or random (seeded; for tests and demos)."""
     size: int
+    """Side in pixels at which the backbone sees a picture."""
+    revision: str | None = None
+    """The commit, branch or tag of an hf/ backbone. Unset: main, as it was when first fetched."""
+    interpolation: Literal["card", "bilinear"] | None = None
+    """How pictures are resized for a timm backbone: as its model card says, or bilinearly. Unset: card, unless the
+    cache holds features that vfib 0.1.0 made with the same settings."""
+
+    @field_validator("backbone")
+    @classmethod
+    def _known_backbone(cls, name: str) -> str:
+        if name not in cls.built_in and not re.fullmatch("(timm|hf)/.+", name) and not _USER_CODE.fullmatch(name):
+            raise ValueError(
+                f"choose {', '.join(cls.built_in)}, timm/NAME, hf/OWNER/NAME, the folder of a Hugging Face model, "
+                "or your own as package.module:NAME"
+            )
+        return name
 
     @property
     def weights_file(self) -> str | None:
         return None if self.weights in ("pretrained", "random") else self.weights
 
+    @property
+    def timm_name(self) -> str | None:
+        return self.backbone.removeprefix("timm/") if self.backbone.startswith("timm/") else None
+
+    @property
+    def hugging_face_name(self) -> str | None:
+        """`OWNER/NAME`, or a folder."""
+        return self.backbone.removeprefix("hf/") if self.backbone.startswith("hf/") else None
+
+    @property
+    def is_user_code(self) -> bool:
+        return bool(_USER_CODE.fullmatch(self.backbone))
+
 
 class SpatialConfig(BackboneConfig, frozen=True):
-    backbone: str = Field(default="vgg19", pattern=r"^(vgg19|googlenet|timm/.+)$")
-    """vgg19, googlenet, or timm/NAME for any timm model."""
+    backbone: str = "vgg19"
+    """vgg19, googlenet, timm/NAME, hf/OWNER/NAME or that model's folder, or your own as package.module:NAME."""
     size: int = Field(default=448, ge=32, le=1024)
     """Side in pixels at which the backbone sees a key frame."""
 
 
 class TemporalConfig(BackboneConfig, frozen=True):
-    backbone: str = Field(default="c3d", pattern=r"^(c3d|vgg19|googlenet|timm/.+)$")
+    built_in: ClassVar[tuple[str, ...]] = ("c3d", *BackboneConfig.built_in)
+
+    backbone: str = "c3d"
     """c3d, or an image backbone, whose vectors are averaged over four frames of each shot."""
     size: int = Field(default=112, ge=32, le=1024)
     """Side in pixels at which the backbone sees a shot. Trained C3D weights need 112."""

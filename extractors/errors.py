@@ -1,10 +1,16 @@
+"""Errors that name their cause, and need no traceback."""
+
+from vfib_moves import renamed
+
+
 class ExtractorError(Exception):
     """A backbone, a weights file or a store that cannot be used. The message says what to do."""
 
 
+@renamed(passing="temporary")
 class VideoError(ExtractorError):
-    """A video that cannot be decoded. `passing` is true if another try may succeed."""
+    """A video that cannot be decoded. The fault is `temporary` if another try may succeed."""
 
-    def __init__(self, reason: str, *, passing: bool = False) -> None:
+    def __init__(self, reason: str, *, temporary: bool = False) -> None:
         super().__init__(reason)
-        self.passing = passing
+        self.temporary = temporary

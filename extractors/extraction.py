@@ -5,24 +5,32 @@ from pathlib import Path
 
 import numpy as np
 
-from extractors.backbones.batch_runner import Batch, Runner
+from extractors.backbones.batch_runner import Batch, BatchRunner
 from extractors.stores import hdf5
 from extractors.stores.frame_store import FrameStore
+from extractors.video.sampling import PictureKind
+from vfib_moves import renamed
 
 
+@renamed(shots="kind")
 def extract_shard(
-    runner: Runner, frames: Path, target: Path, *, shots: bool, advance: Callable[[int], object] = lambda count: None
+    runner: BatchRunner,
+    frames: Path,
+    target: Path,
+    *,
+    kind: PictureKind,
+    advance: Callable[[int], object] = lambda count: None,
 ) -> None:
-    """Store a vector for each key frame or shot and, for key frames, each clip's grid max-pooled over them (Eq. 7)."""
-    with FrameStore(frames) as store, hdf5.create(target, "temporal" if shots else "spatial") as file:
-        entries = store.entries(is_shot=shots)
+    """Store a vector for each key frame or shot and, if the backbone gives grids, each clip's maximum (Eq. 7)."""
+    with FrameStore(frames) as store, hdf5.create(target, "features") as file:
+        entries = store.entries(kind)
         hdf5.write_names(file, "clip_ids", store.clip_ids)
         file["counts"] = np.bincount(entries["clip"], minlength=len(store.clip_ids))
         file["times"] = entries["seconds"]
 
         starts = range(0, len(entries), runner.batch_size)
-        parts = (entries[start : start + runner.batch_size] for start in starts)
-        results = runner.run(Batch(store.read(part), part["clip"]) for part in parts)
+        batches = (entries[start : start + runner.batch_size] for start in starts)
+        results = runner.run(Batch(store.read(rows), rows["clip"]) for rows in batches)
         ends_a_clip = np.diff(entries["clip"], append=-1)
         last_clip, last_grid = -1, np.zeros(())
         for start, (vectors, clips, grids) in zip(starts, results, strict=True):
@@ -40,13 +48,14 @@ def extract_shard(
             last_clip = int(clips[-1])
 
 
-def estimate_features(runner: Runner, frames: Sequence[Path], *, shots: bool) -> int:
+@renamed(shots="kind")
+def estimate_features(runner: BatchRunner, frames: Sequence[Path], *, kind: PictureKind) -> int:
     """The bytes that the features of these stores will take, from the output for one picture."""
     num_pictures = num_clips = 0
     sample: list[bytes] = []
     for path in frames:
         with FrameStore(path) as store:
-            entries = store.entries(is_shot=shots)
+            entries = store.entries(kind)
             num_pictures, num_clips = num_pictures + len(entries), num_clips + len(store.clip_ids)
             sample = sample or store.read(entries[:1])
     if not sample:

@@ -14,15 +14,17 @@ from manifests.formats.rows import Row
 from manifests.formats.subtitles import read_track
 from manifests.splits import assign_splits, clip_of, shuffled, subset
 from manifests.video_files.finder import VideoFinder, without_suffix
+from vfib_moves import renamed
 
 
+@renamed(span="char_range")
 class Sentence(NamedTuple):
     split: str
     clip_id: str
     text: str
     blanked: str | None
     """As in `Row`: None for a caption."""
-    span: tuple[int, int] | None
+    char_range: tuple[int, int] | None
 
 
 class Clip(NamedTuple):
@@ -49,11 +51,11 @@ def read_annotations(files: list[AnnotationFile], root: Path, config: DataConfig
         rows = subset(rows, config.limit, config.seed)
     rows = assign_splits(rows, config.seed)
     clips = {
-        (name, start, end): Clip(_clip_id(name, start, end), references[name], start, end)
+        (name, start, end): Clip(clip_id_of(name, start, end), references[name], start, end)
         for name, start, end in map(clip_of, rows)
     }
     sentences = [
-        Sentence(str(row.split), clips[clip_of(row)].clip_id, row.sentence, row.blanked, row.span) for row in rows
+        Sentence(str(row.split), clips[clip_of(row)].clip_id, row.sentence, row.blanked, row.char_range) for row in rows
     ]
     return sentences, sorted(clips.values(), key=lambda clip: clip.clip_id)
 
@@ -94,7 +96,7 @@ def _video_names(references: Iterable[str]) -> dict[str, str]:
     return {reference: reference if uses[stem] > 1 else stem for reference, stem in stems.items()}
 
 
-def _clip_id(video: str, start: float | None, end: float | None) -> str:
+def clip_id_of(video: str, start: float | None, end: float | None) -> str:
     if start is None and end is None:
         return video
     return f"{video}@{'' if start is None else f'{start:.3f}'}-{'' if end is None else f'{end:.3f}'}"

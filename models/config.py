@@ -4,12 +4,12 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from models.methods.variants import ENSEMBLE, VARIANTS
+from models.methods.variants import check_variant_name
 
 
 class ModelConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
     variant: str = "full"
-    """The method: full, text, ensemble, lm, or another row of docs/methods.md."""
+    """The method: full, text, ensemble, lm, another row of docs/methods.md, or your own as package.module:NAME."""
     members: tuple[str, ...] = Field(default=("full", "full", "full"), min_length=1)
     """The variants of the ensemble, separated by commas. Each repeat of a variant takes the next seed."""
     embedding_size: int = Field(default=300, ge=1)
@@ -26,17 +26,13 @@ class ModelConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrin
     @field_validator("variant")
     @classmethod
     def _known_variant(cls, name: str) -> str:
-        if name not in (*VARIANTS, ENSEMBLE):
-            raise ValueError(f"choose one of {', '.join([*VARIANTS, ENSEMBLE])}")
-        return name
+        return check_variant_name(name)
 
     @field_validator("members", mode="before")
     @classmethod
     def _known_members(cls, value: str | tuple[str, ...]) -> tuple[str, ...]:
-        names = tuple(value.replace(",", " ").split() if isinstance(value, str) else value)
-        if not set(names) <= VARIANTS.keys():
-            raise ValueError(f"choose from {', '.join(VARIANTS)}")
-        return names
+        names = value.replace(",", " ").split() if isinstance(value, str) else value
+        return tuple(check_variant_name(name, ensemble=False) for name in names)
 
 
 class LanguageModelConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):

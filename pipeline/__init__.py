@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
-from pipeline.launch import luigi_command
+from pipeline.launch import luigi_build, luigi_command
 from pipeline.tasks import (
     BuildBlanks,
     BuildManifest,
@@ -53,6 +53,7 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
 
 
+luigi_build.install()
 luigi_command.install_under_luigi_command()
 
 keep_old_paths(__name__)

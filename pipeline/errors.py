@@ -11,7 +11,8 @@ class PipelineError(Exception):
     """A run that cannot go on. The message names the cause and the way out."""
 
 
-EXPECTED_ERRORS = (PipelineError, DataError, ExtractorError, ModelError, OSError)
+OWN_ERRORS = (PipelineError, DataError, ExtractorError, ModelError)
+EXPECTED_ERRORS = (*OWN_ERRORS, OSError)
 
 
 def describe(error: BaseException) -> str:

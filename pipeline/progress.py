@@ -42,6 +42,10 @@ class Progress(AbstractContextManager["Progress"]):
         elif error_type is None:
             say(self._line())
 
+    @property
+    def remaining(self) -> int:
+        return max(0, self._total - self._done)
+
     def skip(self, count: int) -> None:
         """Count work that was done elsewhere, and keep it out of the rate."""
         self._skipped += count

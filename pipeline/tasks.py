@@ -6,64 +6,83 @@ from functools import cached_property
 from typing import Any
 
 import luigi
-from luigi.task_register import Register
+from luigi.task import flatten
 
 from pipeline.caching.atomic_files import digest
 from pipeline.caching.outputs import RECORD
 from pipeline.config.flags import read_settings
 from pipeline.config.settings import Part, Settings
-from pipeline.runs import building
+from pipeline.errors import EXPECTED_ERRORS, describe
+from pipeline.launch.luigi_build import current_build
+from pipeline.launch.luigi_internals import WithoutInstanceCache
+from pipeline.launch.luigi_values import SettingsParameter, Targets
+from pipeline.progress import say
+from pipeline.runs import building, results
 from pipeline.runs.run import GOALS, Run
 from pipeline.stages.base import Goal, ManifestPendingError, Stage
 
 _VIDEOS_PER_PART = 1000
 
 
-class _WithoutInstanceCache(Register):
-    """Luigi would hand back the task of an earlier call, which saw the inputs as they were then."""
-
-    def __call__(cls, *arguments: Any, **options: Any) -> Any:
-        return type.__call__(cls, *arguments, **options)
-
-
-class PipelineTask(luigi.Task, metaclass=_WithoutInstanceCache):
+class PipelineTask(luigi.Task, metaclass=WithoutInstanceCache):
     """`Task(settings)`, or `Task()` for the settings of luigi.cfg and the command line."""
 
+    settings: Any = SettingsParameter()
     workers = 1
     central = False
 
     def __init__(
         self,
-        settings: Settings | None = None,
-        *,
+        *arguments: Any,
         _root: "PipelineTask | None" = None,
         _stage: Stage | None = None,
         _part: Part | None = None,
+        **parameters: Any,
     ) -> None:
-        self._root = _root or self
+        """A task makes those that it requires itself, each for one `_stage` or `_part` of the `_root` task's run."""
+        self._root, self._own_stage, self._own_part = _root or self, _stage, _part
+        if build := current_build():
+            self.workers, self.central = build.workers, build.central
+        super().__init__(*arguments, **parameters)
+        self.settings = self.param_kwargs["settings"] = self.pipeline_run.settings
+
+    def change_settings(self, settings: Settings) -> Settings:
+        """A subclass may turn its own parameters into settings here, with `settings.vary`."""
+        return settings
+
+    @cached_property
+    def pipeline_run(self) -> Run:
+        if self._root is not self:
+            return self._root.pipeline_run
         goal = next((cls.__name__ for cls in type(self).__mro__ if cls.__name__ in GOALS), "RunAll")
-        self.pipeline_run: Run = _root.pipeline_run if _root else Run(settings or read_settings(), goal)
-        self.settings = self.pipeline_run.settings
-        self._stage = _stage or self.pipeline_run.target
-        self._part = _part if _root else self.settings.run.part
-        super().__init__()
+        settings, build = self.change_settings(self.settings or read_settings()), current_build()
+        return build.run_for(settings, goal) if build else Run(settings, goal)
+
+    @property
+    def _stage(self) -> Stage:
+        return self._own_stage or self.pipeline_run.target
+
+    @property
+    def _part(self) -> Part | None:
+        return self.pipeline_run.settings.run.part if self._root is self else self._own_part
 
     def to_str_params(self, only_significant: bool = False, only_public: bool = False) -> dict[str, str]:
         """The task's id is made of these, so a central scheduler never takes one run's task for another's."""
-        place = [self.settings.cachedir, *([self.settings.run.workdir] if self._root is self else [])]
-        key = digest([self._stage.identity, *map(str, place)])
+        settings, own = self.pipeline_run.settings, super().to_str_params(only_significant, only_public)
+        if only_significant or self._root is not self:  # the key stands for the settings that matter
+            del own["settings"]
+        place = [settings.cachedir, *([settings.run.workdir] if self._root is self else [])]
+        key = digest([self._stage.id, *map(str, place)])
         shown = {"key": key, "detail": self._stage.detail, "part": str(self._part or "")}
-        return {name: value for name, value in shown.items() if value}
+        return {f"vfib_{name}" if name in own else name: value for name, value in shown.items() if value} | own
 
     def __repr__(self) -> str:
-        return (
-            f"{self.get_task_family()}({', '.join(f'{name}={value}' for name, value in self.to_str_params().items())})"
-        )
+        shown = ", ".join(f"{name}={value}" for name, value in self.to_str_params(only_significant=True).items())
+        return f"{self.get_task_family()}({shown})"
 
     @property
     def priority(self) -> int:
-        """Cheap stages first, since they find bad input. Then extraction before more decoding, so the two overlap."""
-        return {"BuildManifest": 4, "BuildBlanks": 3, "ExtractSpatial": 2, "DecodeClips": 0}.get(self._stage.name, 1)
+        return self._stage.priority
 
     @cached_property
     def _num_parts(self) -> int:
@@ -85,27 +104,41 @@ class PipelineTask(luigi.Task, metaclass=_WithoutInstanceCache):
         return self._root is self and not self._part
 
     def complete(self) -> bool:
-        return self._stage.complete(self._part) and (not self._finishes or building.is_finished(self.pipeline_run))
+        if not self.pipeline_run.complete(self._stage, self._part):
+            return False
+        if type(self).output is not PipelineTask.output and not all(each.exists() for each in flatten(self.output())):
+            return False  # a subclass with outputs of its own
+        # A task may require several runs, and `WORKDIR/results` can show only one of them.
+        build = current_build()
+        linked = build is None or any(task is self for task in build.asked_for)
+        return not self._finishes or building.is_finished(self.pipeline_run, linked=linked)
 
-    def output(self) -> list[luigi.LocalTarget]:
-        """The record of each output, whose folder holds the files. Empty until the manifest is built."""
+    def output(self) -> Targets:
+        """The record of each output, once the manifest is built, and by name the results that this task publishes."""
         stages = self._stage.upstream if isinstance(self._stage, Goal) else [self._stage]
         try:
             outputs = [stage.outputs[index] for stage in stages for index in stage.indices(self._part)]
         except ManifestPendingError:
-            return []
-        return [luigi.LocalTarget(output.folder / RECORD) for output in outputs]
+            outputs = []
+        files = results.named_files(self.pipeline_run) if self._finishes else {}
+        named = {name: luigi.LocalTarget(path) for name, path in files.items()}
+        return Targets((luigi.LocalTarget(output.folder / RECORD) for output in outputs), named)
 
     def run(self) -> None:
-        self.pipeline_run.context.listener = self._tell_scheduler if self.set_status_message else None
         try:
-            building.execute(self.pipeline_run, self._stage, self._part)
+            listener = self._tell_scheduler if self.set_status_message else None
+            building.execute(self.pipeline_run, self._stage, self._part, listener=listener)
             if self._finishes:
                 building.finish(self.pipeline_run)
         except KeyboardInterrupt:
             if multiprocessing.parent_process():  # a forked worker: the main process says what happened
                 os._exit(130)
             raise
+
+    def on_failure(self, exception: BaseException) -> Any:
+        if isinstance(exception, EXPECTED_ERRORS):
+            say(f"error: {self.get_task_family()}: {describe(exception)}")
+        return super().on_failure(exception)
 
     def _tell_scheduler(self, line: str, share: float) -> None:
         self.set_status_message(line)
@@ -153,3 +186,5 @@ class Reproduce(PipelineTask):
 
 
 _TASKS = {task.__name__: task for task in PipelineTask.__subclasses__()}
+_TASKS |= {name: type(name, (PipelineTask,), {"__module__": __name__}) for name in GOALS if name not in _TASKS}
+globals().update(_TASKS)  # adds the tasks of further streams

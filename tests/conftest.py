@@ -1,11 +1,15 @@
+import importlib
 import shutil
+import sys
 
 import pytest
 import torch
 from hypothesis import settings
 
 from manifests.demo import render_demo
+from pipeline.caching.module_sources import begin_run
 from tests.helpers.project import NUM_CLIPS, Project
+from tests.helpers.user_package import write_files
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -20,6 +24,27 @@ def pytest_runtest_setup(item):
 def _own_folder(tmp_path, monkeypatch):
     """No test sees the checkout's luigi.cfg or writes to its work folder."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def user_code(tmp_path, monkeypatch):
+    """Writes files into a folder that can be imported from. Python forgets them after the test."""
+    folder = tmp_path / "user code"
+    folder.mkdir()
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Python would miss an edit within the same second
+
+    def write(files):
+        write_files(folder, files)
+        importlib.invalidate_caches()
+        return folder
+
+    yield write
+    own = {path.stem for path in folder.iterdir()}
+    for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+        del sys.modules[name]
+    begin_run()
 
 
 @pytest.fixture(scope="session")

@@ -2,30 +2,40 @@
 
 import torch
 
-from extractors.backbones.base import Backbone, ImageBackbone, PooledShots
+from extractors.backbones.base import Backbone, Features, ImageBackbone, PooledShots
 from extractors.backbones.c3d import load_c3d
 from extractors.backbones.classic import load_googlenet, load_vgg19
+from extractors.backbones.hugging_face import HuggingFaceBackbone, load_hugging_face
+from extractors.backbones.user_backbones import check_output, load_user_backbone
 from extractors.config import BackboneConfig, TemporalConfig
+from extractors.streams import stream_of
+from extractors.video.sampling import PictureKind
 
-__all__ = ["Backbone", "load_backbone"]
+__all__ = ["Backbone", "Features", "ImageBackbone", "load_backbone"]
 
 
 def load_backbone(config: BackboneConfig) -> Backbone:
-    """The backbone of a spatial or temporal stream, on the CPU, in float32. Downloads its weights if need be."""
+    """The backbone of a stream, on the CPU, in float32. Downloads its weights if need be."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # for `weights = random`
-        if not isinstance(config, TemporalConfig):
-            backbone: Backbone = _image_backbone(config)
-        elif config.backbone == "c3d":
-            backbone = load_c3d(config)
-        else:
-            backbone = PooledShots(_image_backbone(config))
-    return backbone.eval().requires_grad_(False)
+        backbone = _load(config)
+    if stream_of(config).source == PictureKind.SHOT and isinstance(backbone, ImageBackbone | HuggingFaceBackbone):
+        backbone = PooledShots(backbone)
+    backbone.eval().requires_grad_(False)
+    if config.is_user_code or config.hugging_face_name:
+        check_output(backbone, config)
+    return backbone
 
 
-def _image_backbone(config: BackboneConfig) -> ImageBackbone:
-    if config.backbone.startswith("timm/"):
+def _load(config: BackboneConfig) -> Backbone:
+    if config.is_user_code:
+        return load_user_backbone(config)
+    if config.hugging_face_name:
+        return load_hugging_face(config)
+    if config.timm_name:
         from extractors.backbones.timm_models import load_timm
 
         return load_timm(config)
+    if isinstance(config, TemporalConfig) and config.backbone == "c3d":
+        return load_c3d(config)
     return load_vgg19(config) if config.backbone == "vgg19" else load_googlenet(config)

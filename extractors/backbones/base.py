@@ -7,12 +7,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from extractors.video.sampling import SHOT_FRAMES
+from extractors.video.sampling import KEY_FRAME_SIDE, SHOT_FRAMES
 
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 _POOLED_FRAMES_PER_SHOT = 4
 
 
 class Features(NamedTuple):
+    """What a backbone gives for a batch of pictures."""
+
     vector: Tensor
     """(B, D): one for each key frame or shot."""
     grid: Tensor | None = None
@@ -25,9 +29,17 @@ class Normalise(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, size: int, mean: Sequence[float], std: Sequence[float], *, bgr: bool = False) -> None:
+    def __init__(
+        self,
+        size: int,
+        mean: Sequence[float],
+        std: Sequence[float],
+        *,
+        bgr: bool = False,
+        interpolation: str = "bilinear",
+    ) -> None:
         super().__init__()
-        self.size, self.bgr = size, bgr
+        self.size, self.bgr, self.interpolation = size, bgr, interpolation
         self.register_buffer("mean", torch.tensor(mean).float().view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).float().view(3, 1, 1), persistent=False)
         self.bound = max(max(m, 255 - m) / s for m, s in zip(mean, std, strict=True))
@@ -35,7 +47,10 @@ class Normalise(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         if pixels.shape[-1] != self.size:
-            pixels = functional.interpolate(pixels.float(), (self.size, self.size), mode="bilinear", antialias=True)
+            smooth = self.interpolation in ("bilinear", "bicubic")
+            pixels = functional.interpolate(pixels.float(), (self.size,) * 2, mode=self.interpolation, antialias=smooth)
+            if self.interpolation == "bicubic":  # it overshoots at edges
+                pixels = pixels.clamp(0, 255)
         pixels = pixels.flip(1) if self.bgr else pixels
         return (pixels.to(self.mean.dtype) - self.mean) / self.std
 
@@ -43,19 +58,22 @@ class Normalise(nn.Module):
 class Backbone(nn.Module):
     """`forward` takes uint8 RGB: key frames (B, 3, 448, 448), or shots as stored, (B, 3, 16 * 112, 112)."""
 
-    pixels_per_picture: int
+    pixels_per_picture: int = KEY_FRAME_SIDE**2
     """How many pixels the network sees for one picture, which sets the batch size."""
 
     def classify(self, vector: Tensor) -> Tensor | None:
         """Class scores (B, classes) from `Features.vector`, or None if the weights have no classifier."""
-        raise NotImplementedError
+        return None
 
 
 class ImageBackbone(Backbone):
-    def __init__(self, size: int, mean: Sequence[float], std: Sequence[float]) -> None:
+    """A backbone for single images of any size. It can serve a stream of shots too, through `PooledShots`."""
+
+    def __init__(self, size: int, mean: Sequence[float], std: Sequence[float], interpolation: str = "bilinear") -> None:
         """`mean` and `std` are on the 0-1 scale, as model cards give them."""
         super().__init__()
-        self.normalise = Normalise(size, [255 * value for value in mean], [255 * value for value in std])
+        mean, std = ([255 * value for value in values] for values in (mean, std))
+        self.normalise = Normalise(size, mean, std, interpolation=interpolation)
         self.pixels_per_picture = size * size
 
     def prepare(self, pixels: Tensor) -> Tensor:
@@ -73,9 +91,9 @@ def split_shots(shots: Tensor) -> Tensor:
 
 
 class PooledShots(Backbone):
-    """An image backbone as the temporal stream: the mean vector of four evenly spaced frames of the shot."""
+    """An image backbone for a stream of shots: the mean vector of four evenly spaced frames of the shot."""
 
-    def __init__(self, image_backbone: ImageBackbone) -> None:
+    def __init__(self, image_backbone: Backbone) -> None:
         super().__init__()
         self.image_backbone = image_backbone
         self.pixels_per_picture = _POOLED_FRAMES_PER_SHOT * image_backbone.pixels_per_picture

@@ -29,7 +29,7 @@ class Batch(NamedTuple):
     """The clip of each picture, ascending."""
 
 
-class Result(NamedTuple):
+class BatchFeatures(NamedTuple):
     vectors: np.ndarray
     """float16 (pictures, D)."""
     clips: np.ndarray
@@ -38,7 +38,7 @@ class Result(NamedTuple):
     """float16 (clips, regions, C): the maximum over each clip's pictures in this batch."""
 
 
-class Runner(AbstractContextManager["Runner"]):
+class BatchRunner(AbstractContextManager["BatchRunner"]):
     """Each thread takes a whole batch from bytes to features, so reading overlaps with computing.
 
     On a CPU a thread uses one core, which makes the features the same on any number of cores.
@@ -50,10 +50,10 @@ class Runner(AbstractContextManager["Runner"]):
             self.device = torch.device("cuda", self.device.index or 0)
         self._half = on_gpu if half is None else half
         self._original = backbone
-        self._backbone = copy.deepcopy(backbone).half().to(self.device) if self._half else self._exact
+        self._backbone = copy.deepcopy(backbone).half().to(self.device) if self._half else self._in_float32
         batch_pixels = _GPU_BATCH_PIXELS if on_gpu else _CPU_BATCH_PIXELS
         self.batch_size = max(1, min(_MAX_BATCH, batch_pixels // backbone.pixels_per_picture))
-        self._fits = self.batch_size
+        self._largest_batch = self.batch_size
         self._num_threads = _GPU_THREADS if on_gpu else cores
         self._threads_before = torch.get_num_threads()
         self._threads = ThreadPoolExecutor(self._num_threads, initializer=self._start_thread)
@@ -75,12 +75,12 @@ class Runner(AbstractContextManager["Runner"]):
             torch.cuda.set_stream(torch.cuda.Stream(self.device))
 
     @cached_property
-    def _exact(self) -> Backbone:
+    def _in_float32(self) -> Backbone:
         return self._original.to(self.device)
 
-    def run(self, batches: Iterable[Batch]) -> Iterator[Result]:
+    def run(self, batches: Iterable[Batch]) -> Iterator[BatchFeatures]:
         """Results in the order of the batches, with a bounded number in flight."""
-        pending: deque[Future[Result]] = deque()
+        pending: deque[Future[BatchFeatures]] = deque()
         for batch in batches:
             pending.append(self._threads.submit(self._process, batch))
             if len(pending) > 2 * self._num_threads:
@@ -89,20 +89,20 @@ class Runner(AbstractContextManager["Runner"]):
             yield pending.popleft().result()
 
     @torch.inference_mode()
-    def _process(self, batch: Batch) -> Result:
+    def _process(self, batch: Batch) -> BatchFeatures:
         pixels = self._decode(batch.pictures)
         features = self._forward(self._backbone, pixels)
         if self._half and not _finite(features):
-            features = self._forward(self._exact, pixels)
+            features = self._forward(self._in_float32, pixels)
         if not _finite(features):
             raise ExtractorError(
                 "the backbone's features do not fit float16, so none were stored; check its weights and input scale"
             )
         clips, counts = np.unique(batch.clips, return_counts=True)
         if features.grid is None:
-            return Result(features.vector.cpu().numpy(), clips, None)
+            return BatchFeatures(features.vector.cpu().numpy(), clips, None)
         grids = torch.stack([frames.amax(0) for frames in features.grid.split(counts.tolist())])
-        return Result(features.vector.cpu().numpy(), clips, grids.cpu().numpy())
+        return BatchFeatures(features.vector.cpu().numpy(), clips, grids.cpu().numpy())
 
     def _decode(self, pictures: list[bytes]) -> Tensor:
         if self.device.type == "cuda" and pictures[0].startswith(b"\xff\xd8"):
@@ -118,25 +118,27 @@ class Runner(AbstractContextManager["Runner"]):
     def _forward(self, backbone: Backbone, pixels: Tensor) -> Features:
         """Features in float16. After running out of memory, goes on in halves."""
         while True:
-            size = self._fits
+            size = self._largest_batch
             try:
-                parts = [self._forward_part(backbone, part, size) for part in pixels.split(size)]
+                chunks = [self._forward_chunk(backbone, chunk, size) for chunk in pixels.split(size)]
             except torch.OutOfMemoryError:
                 if size == 1:
                     raise ExtractorError(f"{self.device} has too little free memory for even one picture") from None
-                self._fits = min(self._fits, size // 2)
+                self._largest_batch = min(self._largest_batch, size // 2)
             else:
-                vector, grid = (None if column[0] is None else torch.cat(column) for column in zip(*parts, strict=True))
+                vector, grid = (
+                    None if column[0] is None else torch.cat(column) for column in zip(*chunks, strict=True)
+                )
                 assert vector is not None
                 return Features(vector, grid)
 
-    def _forward_part(self, backbone: Backbone, pixels: Tensor, size: int) -> list[Tensor | None]:
+    def _forward_chunk(self, backbone: Backbone, pixels: Tensor, size: int) -> list[Tensor | None]:
         count = len(pixels)
         if self._half and count < size:  # cuDNN tunes itself anew for each shape: keep to powers of two
             padded = min(size, 1 << (count - 1).bit_length())
             pixels = torch.cat([pixels, pixels[-1:].expand(padded - count, -1, -1, -1)])
-        return [None if part is None else part[:count].half() for part in backbone(pixels)]
+        return [None if values is None else values[:count].half() for values in backbone(pixels)]
 
 
 def _finite(features: Features) -> bool:
-    return all(part is None or bool(part.isfinite().all()) for part in features)
+    return all(values is None or bool(values.isfinite().all()) for values in features)

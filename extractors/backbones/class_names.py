@@ -6,17 +6,20 @@ import torch
 from torchvision.models import VGG19_Weights
 
 from extractors.backbones import Backbone
+from extractors.video.sampling import PictureKind
 from extractors.video.single_clip import DecodedClip
+from vfib_moves import renamed
 
 _PICTURES = 4
 
 
+@renamed(shots="kind")
 @torch.inference_mode()
 def top_classes(
-    backbone: Backbone, clip: DecodedClip, *, shots: bool, labels: Sequence[str] = (), top: int = 5
+    backbone: Backbone, clip: DecodedClip, *, kind: PictureKind, labels: Sequence[str] = (), top: int = 5
 ) -> list[tuple[str, float]]:
     """Names and probabilities, averaged over a few pictures. Empty if the weights have no classifier."""
-    pictures = torch.from_numpy(clip.shots).flatten(1, 2) if shots else torch.from_numpy(clip.key_frames)
+    pictures = torch.from_numpy(clip.pictures(kind))
     chosen = pictures[:: max(1, len(pictures) // _PICTURES)][:_PICTURES]
     scores = backbone.classify(backbone(chosen.permute(0, 3, 1, 2)).vector)
     if scores is None:

@@ -4,20 +4,17 @@ import torch
 from torch import Tensor, nn
 from torchvision import models
 
-from extractors.backbones.base import Features, ImageBackbone, regions
+from extractors.backbones.base import IMAGENET_MEAN, IMAGENET_STD, Features, ImageBackbone, regions
 from extractors.backbones.convolutions import ConvReluStack
 from extractors.backbones.weights import load_strictly, randomise, read_weights
 from extractors.config import BackboneConfig
-
-_IMAGENET_MEAN = (0.485, 0.456, 0.406)
-_IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 class Vgg19(ImageBackbone):
     """The grid is pool5. The vector is fc7 after its ReLU, from pool5 averaged down to 7x7."""
 
     def __init__(self, model: models.VGG, size: int) -> None:
-        super().__init__(size, _IMAGENET_MEAN, _IMAGENET_STD)
+        super().__init__(size, IMAGENET_MEAN, IMAGENET_STD)
         layers = (layer for layer in model.features if not isinstance(layer, nn.ReLU))
         self.to_pool5 = ConvReluStack(layers, self.normalise.bound)
         self.to_fc7 = nn.Sequential(model.avgpool, nn.Flatten(), *model.classifier[:5])

@@ -16,8 +16,8 @@ from extractors.errors import ExtractorError
 class TimmBackbone(ImageBackbone):
     """The grid is the last feature map, or the patch tokens. The vector is what the classifier would get."""
 
-    def __init__(self, model: Any, size: int) -> None:
-        super().__init__(size, model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+    def __init__(self, model: Any, size: int, interpolation: str = "bilinear") -> None:
+        super().__init__(size, model.pretrained_cfg["mean"], model.pretrained_cfg["std"], interpolation)
         self.model = model.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor) -> Features:
@@ -46,13 +46,15 @@ def load_timm(config: BackboneConfig) -> TimmBackbone:
     except RuntimeError as error:
         raise ExtractorError(f"timm has no model {name!r} ({error}); timm.list_pretrained() gives the names") from None
     options: dict[str, Any] = {"img_size": config.size} if card and card.fixed_input_size else {}
+    interpolation = card.interpolation if card and config.interpolation == "card" else "bilinear"
+    interpolation = interpolation if interpolation in ("bilinear", "nearest") else "bicubic"  # the closest to Lanczos
     if config.weights != "pretrained":
         model = timm.create_model(name, **options)
         if config.weights_file:
             load_strictly(model, read_file(Path(config.weights_file)), config)
-        return TimmBackbone(model, config.size)
+        return TimmBackbone(model, config.size, interpolation)
     try:
-        return TimmBackbone(timm.create_model(name, pretrained=True, **options), config.size)
+        return TimmBackbone(timm.create_model(name, pretrained=True, **options), config.size, interpolation)
     except Exception as error:  # the hub's client raises its HTTP library's own errors
         raise ExtractorError(
             f"the pretrained weights of {config.backbone} cannot be downloaded ({str(error).splitlines()[0]}); fetch "

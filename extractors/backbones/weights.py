@@ -10,12 +10,13 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from extractors.config import BackboneConfig, TemporalConfig
+from extractors.config import BackboneConfig
 from extractors.errors import ExtractorError
+from extractors.streams import flag_of
 
 
 def weights_flag(config: BackboneConfig) -> str:
-    return "--temporal-weights" if isinstance(config, TemporalConfig) else "--spatial-weights"
+    return flag_of(config, "weights")
 
 
 def read_weights(config: BackboneConfig, url: str) -> dict[str, Tensor]:

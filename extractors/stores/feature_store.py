@@ -1,7 +1,7 @@
-"""Reading features by clip id from the shards of one stream."""
+"""The features of one stream, in shards: reading them by clip id, and storing those that need no backbone."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +9,17 @@ import numpy as np
 
 from extractors.errors import ExtractorError
 from extractors.stores import hdf5
-from extractors.video.sampling import MAX_SHOTS
 
-MAX_FRAME_STEPS = 20
-"""A model that reads key frames in order gets at most this many, evenly spaced."""
+
+class ClipArrays(NamedTuple):
+    """What a store holds for one clip."""
+
+    vectors: np.ndarray
+    """float16 (pictures, D)."""
+    times: np.ndarray
+    """Seconds in the video, (pictures,). NaN where they are not known."""
+    grid: np.ndarray | None = None
+    """float16 (regions, C)."""
 
 
 class _Array(NamedTuple):
@@ -48,7 +55,7 @@ class _Entry(NamedTuple):
 
 
 class FeatureStore:
-    """The spatial or the temporal features of a data set. Safe across threads, forks and pickling."""
+    """One stream's features for a whole data set. Safe across threads, forks and pickling."""
 
     def __init__(self, shards: Iterable[Path]) -> None:
         self._entries: dict[str, _Entry] = {}
@@ -82,43 +89,26 @@ class FeatureStore:
         target = np.empty((len(entry.times), *self.row_shapes["vectors"]), "<f2")
         return entry.arrays["vectors"].read_into(target, entry.first_vector)
 
+    @property
+    def grid_shape(self) -> tuple[int, ...]:
+        return self.row_shapes.get("grids") or (1, *self.row_shapes["vectors"])
+
     def grid(self, clip_id: str, target: np.ndarray | None = None) -> np.ndarray:
-        """float16 (regions, C)."""
+        """float16 (regions, C). Where only vectors are stored, the whole picture is the one region."""
         entry = self._entries[clip_id]
-        target = np.empty(self.row_shapes["grids"], "<f2") if target is None else target
+        target = np.empty(self.grid_shape, "<f2") if target is None else target
+        if "grids" not in entry.arrays:
+            return self.vectors(clip_id).max(0, keepdims=True, out=target)
         return entry.arrays["grids"].read_into(target, entry.row)
 
 
-class StreamView:
-    """One store as a model reads it: a fixed (steps, width) array per clip, and how many steps are real.
-
-    `grid`: the regions. `frames`: key-frame vectors. `summary`: their maximum. `shots`: shot vectors.
-    """
-
-    def __init__(self, store: FeatureStore, stream: str) -> None:
-        if not store.row_shapes:
-            raise ExtractorError("no clip could be decoded, so there are no features; see failed_clips.csv")
-        self._store, self._stream = store, stream
-        if stream == "grid":
-            self.shape = store.row_shapes["grids"]
-        else:
-            longest = max(len(store.times(clip_id)) for clip_id in store.clip_ids)
-            steps = {"frames": min(longest, MAX_FRAME_STEPS), "summary": 1, "shots": MAX_SHOTS}[stream]
-            self.shape = (steps, *store.row_shapes["vectors"])
-
-    def read(self, clip_ids: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """float16 (clips, steps, width) and int64 (clips,). A clip without features has no real step."""
-        values, counts = np.zeros((len(clip_ids), *self.shape), "<f2"), np.zeros(len(clip_ids), np.int64)
-        for at, clip_id in enumerate(clip_ids):
-            if clip_id not in self._store:
-                continue
-            if self._stream == "grid":
-                counts[at] = len(self._store.grid(clip_id, values[at]))
-                continue
-            vectors = self._store.vectors(clip_id)
-            if self._stream == "summary":
-                vectors = vectors.max(0, keepdims=True)
-            elif len(vectors) > self.shape[0]:
-                vectors = vectors[np.linspace(0, len(vectors) - 1, self.shape[0]).round().astype(int)]
-            values[at, : len(vectors)], counts[at] = vectors, len(vectors)
-        return values, counts
+def write_features(path: Path, clips: Mapping[str, ClipArrays]) -> None:
+    """A shard in the layout that `extract_shard` writes."""
+    with hdf5.create(path, "features") as file:
+        hdf5.write_names(file, "clip_ids", list(clips))
+        file["counts"] = np.array([len(clip.vectors) for clip in clips.values()], np.int64)
+        file["times"] = np.concatenate([np.zeros(0), *(clip.times for clip in clips.values())])
+        if clips:
+            file["vectors"] = np.concatenate([clip.vectors for clip in clips.values()])
+        if grids := [clip.grid for clip in clips.values() if clip.grid is not None]:
+            file["grids"] = np.stack(grids)

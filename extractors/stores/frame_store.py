@@ -9,7 +9,8 @@ import numpy as np
 
 from extractors.stores import hdf5
 from extractors.video.messages import Failure, Finished, Message, Picture, Restart, Video
-from extractors.video.sampling import Slot
+from extractors.video.sampling import PictureKind, Slot
+from vfib_moves import renamed
 
 _INDEX = np.dtype([("clip", "i4"), ("is_shot", "?"), ("seconds", "f8"), ("offset", "i8"), ("length", "i4")])
 _CHUNK_BYTES = 1 << 18
@@ -26,9 +27,10 @@ class FrameStore(AbstractContextManager["FrameStore"]):
     def __exit__(self, *error: object) -> None:
         self._file.close()
 
-    def entries(self, *, is_shot: bool, clip_id: str | None = None) -> np.ndarray:
+    @renamed(is_shot="kind")
+    def entries(self, kind: PictureKind, *, clip_id: str | None = None) -> np.ndarray:
         """Index rows of the key frames or the shots, by clip and then by time."""
-        chosen = self._index["is_shot"] == is_shot
+        chosen = self._index["is_shot"] == kind
         if clip_id is not None:
             chosen &= self._index["clip"] == self.clip_ids.index(clip_id)
         return self._index[chosen]
@@ -38,7 +40,7 @@ class FrameStore(AbstractContextManager["FrameStore"]):
 
     def pictures(self) -> Iterator[Picture]:
         for at, entry in enumerate(self._index):
-            slot = Slot(self.clip_ids[entry["clip"]], bool(entry["is_shot"]), float(entry["seconds"]))
+            slot = Slot(self.clip_ids[entry["clip"]], PictureKind(int(entry["is_shot"])), float(entry["seconds"]))
             yield Picture(slot, self.read(self._index[at : at + 1])[0])
 
 
@@ -48,11 +50,11 @@ class _Writer:
         self._bytes = file.create_dataset("bytes", (0,), "u1", maxshape=(None,), chunks=(_CHUNK_BYTES,))
         self._buffer = bytearray()
         self._written = 0
-        self.entries: dict[str, list[tuple[bool, float, int, int]]] = {}
+        self.entries: dict[str, list[tuple[PictureKind, float, int, int]]] = {}
 
     def add(self, picture: Picture) -> None:
         slot, offset = picture.slot, self._written + len(self._buffer)
-        self.entries.setdefault(slot.clip_id, []).append((slot.is_shot, slot.seconds, offset, len(picture.data)))
+        self.entries.setdefault(slot.clip_id, []).append((slot.kind, slot.seconds, offset, len(picture.data)))
         self._buffer += picture.data
         if len(self._buffer) > _BUFFER_BYTES:
             self._flush()

@@ -59,7 +59,7 @@ class Decoder(NamedTuple):
             try:
                 pictures += choose_frames(timeline, span, self.config.fps)
             except VideoError as error:
-                yield Failure(span.clip_id, str(error), passing=False)
+                yield Failure(span.clip_id, str(error), temporary=False)
         if pictures:
             for slot, picture in reader(video.path, pictures, self.alive):
                 yield Picture(slot, images.encode(picture, self.config.frames))

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from extractors.video.sampling import Slot, Span
+from vfib_moves import renamed
 
 
 class Video(NamedTuple):
@@ -18,12 +19,13 @@ class Picture(NamedTuple):
     data: bytes
 
 
+@renamed(passing="temporary")
 class Failure(NamedTuple):
-    """Voids the pictures that came for this clip."""
+    """A clip that cannot be decoded. Any pictures that were already sent for it must be thrown away."""
 
     clip_id: str
     reason: str
-    passing: bool
+    temporary: bool
     """Whether another try may succeed."""
 
 
@@ -34,7 +36,7 @@ class Length(NamedTuple):
 
 
 class Restart:
-    """Voids all that came for this video: another decoder starts it over."""
+    """Another decoder starts this video over, so all that was sent for it must be thrown away."""
 
 
 class Finished:

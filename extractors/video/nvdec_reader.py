@@ -11,7 +11,7 @@ from torch import Tensor
 from extractors.video.decord_reader import RefusedError
 from extractors.video.nv12 import Look, to_key_frames, to_shot_frames
 from extractors.video.probe import open_video
-from extractors.video.sampling import SHOT_FRAMES, Collector, Slot
+from extractors.video.sampling import SHOT_FRAMES, Collector, PictureKind, Slot
 
 # One decoder serves every size up to this. Creating one for each clip cuts the rate to a third.
 _MAX_WIDTH, _MAX_HEIGHT = 4096, 2304
@@ -53,7 +53,7 @@ class NvdecReader:
         collector: Collector[_Frame] = Collector(pictures, shrink=lambda frame: frame._replace(large=torch.empty(0)))
         try:
             for slot, frames in collector.collect(self._frames(path, collector, alive)):
-                if slot.is_shot:
+                if slot.kind == PictureKind.SHOT:
                     yield slot, np.concatenate([frame.small for frame in frames])
                 else:
                     yield slot, frames[0].large.contiguous().cpu().numpy()

@@ -156,7 +156,7 @@ class DecoderPool:
                 return
             timed_out = f"timeout: no progress for {timeout_seconds:.0f} s"
             reason = timed_out if isinstance(error, TimeoutError) else f"the decoder crashed or was killed ({ending})"
-            yield from (Failure(span.clip_id, reason, passing=True) for span in video.spans)
+            yield from (Failure(span.clip_id, reason, temporary=True) for span in video.spans)
         else:
             process.videos_done += 1
             if gpu is None and process.videos_done >= _VIDEOS_PER_PROCESS:

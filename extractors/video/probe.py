@@ -63,9 +63,9 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
             best = container.streams.best("video")
             yield container, next((stream for stream in streams if stream is best), streams[0])
     except FileNotFoundError:
-        raise VideoError("the file is missing", passing=True) from None
+        raise VideoError("the file is missing", temporary=True) from None
     except OSError as error:
-        raise VideoError(f"read error: {error.strerror}", passing=True) from None
+        raise VideoError(f"read error: {error.strerror}", temporary=True) from None
     except av.FFmpegError as error:
         raise VideoError(f"not a video, or truncated or damaged ({error.strerror})") from None
 

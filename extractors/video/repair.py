@@ -15,7 +15,9 @@ from extractors.video.sampling import KEY_FRAME_SIDE
 def reencode(source: Path, target: Path, alive: Callable[[], None]) -> None:
     """Write an upright H.264 copy at key-frame size with the same frame times. `target` ends in .mkv."""
     if not shutil.which("ffmpeg"):
-        raise VideoError("decord cannot read it, and FFmpeg, which would re-encode it, is not installed", passing=True)
+        raise VideoError(
+            "decord cannot read it, and FFmpeg, which would re-encode it, is not installed", temporary=True
+        )
     process = (
         ffmpeg.input(f"file:{source.absolute()}", threads=1, **SAFE_INPUT)
         .output(
@@ -38,6 +40,6 @@ def reencode(source: Path, target: Path, alive: Callable[[], None]) -> None:
                 written = size
                 alive()
     if process.returncode:
-        passing = process.returncode < 0 or "No space left" in errors
+        temporary = process.returncode < 0 or "No space left" in errors
         last_line = errors.rpartition("\n")[2]
-        raise VideoError(f"damaged: neither decord nor FFmpeg can read it ({last_line})", passing=passing)
+        raise VideoError(f"damaged: neither decord nor FFmpeg can read it ({last_line})", temporary=temporary)

@@ -3,12 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from enum import IntEnum
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from extractors.errors import VideoError
 from extractors.video.probe import Timeline
+from vfib_moves import renamed
 
 KEY_FRAME_SIDE = 448
 SHOT_FRAMES = 16
@@ -24,17 +26,27 @@ _SLACK_SECONDS = 1e-3
 _Frame = TypeVar("_Frame")
 
 
+class PictureKind(IntEnum):
+    """What a clip is decoded into. The numbers are those of the column `is_shot` in a store of frames."""
+
+    KEY_FRAME = 0
+    SHOT = 1
+
+
 class Span(NamedTuple):
+    """The stretch of a video that is one clip. None is the video's own start or end."""
+
     clip_id: str
     start_seconds: float | None = None
     end_seconds: float | None = None
 
 
+@renamed(is_shot="kind")
 class Slot(NamedTuple):
-    """One picture of a clip: a key frame or a shot, and its time in the video."""
+    """Which picture this is: its clip, its kind and its time in the video."""
 
     clip_id: str
-    is_shot: bool
+    kind: PictureKind
     seconds: float
 
 
@@ -55,7 +67,7 @@ def choose_frames(timeline: Timeline, span: Span, fps: float) -> list[tuple[Slot
     key_times = start + np.arange(max(1, math.ceil((end - start - _SLACK_SECONDS) * fps))) / fps
     on_screen = (np.searchsorted(times, key_times + _SLACK_SECONDS, side="right") - 1).clip(0)
     pictures = [
-        (Slot(span.clip_id, False, float(seconds)), [int(number)])
+        (Slot(span.clip_id, PictureKind.KEY_FRAME, float(seconds)), [int(number)])
         for seconds, number in zip(key_times, on_screen, strict=True)
     ]
 
@@ -64,12 +76,12 @@ def choose_frames(timeline: Timeline, span: Span, fps: float) -> list[tuple[Slot
     num_runs = max(1, (stop - first) // SHOT_FRAMES)
     for run in np.linspace(0, num_runs - 1, min(num_runs, MAX_SHOTS)).round().astype(int).tolist():
         numbers = [min(first + run * SHOT_FRAMES + step, stop - 1) for step in range(SHOT_FRAMES)]
-        pictures.append((Slot(span.clip_id, True, float(times[numbers[0]])), numbers))
+        pictures.append((Slot(span.clip_id, PictureKind.SHOT, float(times[numbers[0]])), numbers))
     return pictures
 
 
 class Collector(Generic[_Frame]):
-    """Deals one pass over a video out to the pictures of all its clips, holding only unfinished shots."""
+    """Builds the pictures of all of a video's clips from one pass over its frames. Only unfinished shots are held."""
 
     def __init__(self, pictures: Iterable[tuple[Slot, list[int]]], shrink: Callable[[_Frame], _Frame]) -> None:
         self._shrink = shrink
@@ -89,7 +101,7 @@ class Collector(Generic[_Frame]):
         for number, frame in frames:
             small = None
             for slot in self._wanted[number]:
-                if not slot.is_shot:
+                if slot.kind == PictureKind.KEY_FRAME:
                     yield slot, [frame]
                     continue
                 small = self._shrink(frame) if small is None else small

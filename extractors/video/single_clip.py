@@ -10,7 +10,7 @@ from extractors.errors import VideoError
 from extractors.video import images
 from extractors.video.messages import Failure, Picture, Restart, Video
 from extractors.video.pool import DecoderPool
-from extractors.video.sampling import SHOT_FRAMES, SHOT_SIDE, Span
+from extractors.video.sampling import SHOT_FRAMES, SHOT_SIDE, PictureKind, Span
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,12 @@ class DecodedClip:
     shot_times: np.ndarray
     """Time of each shot's first frame, (S,)."""
 
+    def pictures(self, kind: PictureKind) -> np.ndarray:
+        """uint8 RGB (pictures, height, width, 3), with a shot's frames stacked downwards as in a store."""
+        return (
+            self.key_frames if kind == PictureKind.KEY_FRAME else self.shots.reshape(len(self.shots), -1, SHOT_SIDE, 3)
+        )
+
 
 def decode_clip(
     path: str | Path, start: float | None = None, end: float | None = None, *, fps: float = 2.0
@@ -33,15 +39,16 @@ def decode_clip(
     with DecoderPool(DecodeConfig(fps=fps, frames="lossless")) as pool:
         for _, message in pool.decode([Video(Path(path), [Span("clip", start, end)])]):
             if isinstance(message, Failure):
-                raise VideoError(f"{path}: {message.reason}", passing=message.passing)
+                raise VideoError(f"{path}: {message.reason}", temporary=message.temporary)
             if isinstance(message, Restart):
                 pictures.clear()
             elif isinstance(message, Picture):
                 pictures.append(message)
 
-    def gather(is_shot: bool) -> tuple[np.ndarray, np.ndarray]:
-        chosen = [picture for picture in pictures if picture.slot.is_shot == is_shot]
+    def gather(kind: PictureKind) -> tuple[np.ndarray, np.ndarray]:
+        chosen = [picture for picture in pictures if picture.slot.kind == kind]
         return np.stack([images.decode(data) for _, data in chosen]), np.array([slot.seconds for slot, _ in chosen])
 
-    shots, shot_times = gather(is_shot=True)
-    return DecodedClip(*gather(is_shot=False), shots.reshape(-1, SHOT_FRAMES, SHOT_SIDE, SHOT_SIDE, 3), shot_times)
+    shots, shot_times = gather(PictureKind.SHOT)
+    shots = shots.reshape(-1, SHOT_FRAMES, SHOT_SIDE, SHOT_SIDE, 3)
+    return DecodedClip(*gather(PictureKind.KEY_FRAME), shots, shot_times)

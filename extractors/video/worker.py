@@ -47,7 +47,7 @@ def serve(connection: Connection) -> None:
                 connection.send(message)
         except VideoError as error:
             for span in video.spans:
-                connection.send(Failure(span.clip_id, str(error), error.passing))
+                connection.send(Failure(span.clip_id, str(error), error.temporary))
         connection.send(Finished())
 
 

@@ -9,18 +9,18 @@ from manifests.formats.tables import read_table
 from manifests.formats.times import parse_span, proves_decimal_comma
 
 
-def timed_records(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, str], float | None, float | None]]:
-    """Each record of a manifest with where it stands, and its start and end in seconds."""
-    records = list(read_table(path, encoding))
-    decimal_comma = any(proves_decimal_comma(cells.get(name, "")) for _, cells in records for name in ("start", "end"))
-    for where, cells in records:
+def timed_rows(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, str], float | None, float | None]]:
+    """Each row of a manifest with where it stands, and its start and end in seconds."""
+    table = list(read_table(path, encoding))
+    decimal_comma = any(proves_decimal_comma(cells.get(name, "")) for _, cells in table for name in ("start", "end"))
+    for where, cells in table:
         start, end = parse_span(cells.get("start", ""), cells.get("end", ""), where, decimal_comma=decimal_comma)
         yield where, cells, start, end
 
 
 def read_manifest(path: Path, encoding: str) -> list[Row]:
     rows: list[Row] = []
-    for where, cells, start, end in timed_records(path, encoding):
+    for where, cells, start, end in timed_rows(path, encoding):
         named = cells.get("split", "")
         split = SPLIT_NAMES.get(named.lower())
         if named and not split:

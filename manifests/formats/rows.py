@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from manifests.errors import DataError
 from manifests.text.words import BLANK, clean_sentence, fill_blanks
+from vfib_moves import renamed
 
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {
@@ -16,6 +17,7 @@ SPLIT_NAMES = {
 }
 
 
+@renamed(span="char_range")
 class Row(NamedTuple):
     video: str
     """The video as the annotation names it: an id, a file name or a path."""
@@ -26,8 +28,8 @@ class Row(NamedTuple):
     end_seconds: float | None = None
     blanked: str | None = None
     """The text around a given blank, answer written in. LSMDC sometimes cuts it short of `sentence`."""
-    span: tuple[int, int] | None = None
-    """Where the answer stands in `blanked`."""
+    char_range: tuple[int, int] | None = None
+    """The first character of the answer in `blanked`, and the one after its last."""
 
 
 def make_rows(where: str, video: str, text: str, answer: str = "", whole_sentence: str = "") -> list[Row]:
@@ -47,9 +49,9 @@ def make_rows(where: str, video: str, text: str, answer: str = "", whole_sentenc
             f"{where}: the sentence has {num_blanks} blank(s) but the answer is {answer!r}; "
             "give one answer for each blank, separated by |"
         )
-    blanked, spans = fill_blanks(text, [word.rstrip(".,;:!?") or word for word in answers])
+    blanked, char_ranges = fill_blanks(text, [word.rstrip(".,;:!?") or word for word in answers])
     sentence = clean_sentence(whole_sentence, where) or blanked
-    return [Row(video, sentence, blanked=blanked, span=span) for span in spans]
+    return [Row(video, sentence, blanked=blanked, char_range=char_range) for char_range in char_ranges]
 
 
 def read_text(path: Path, encoding: str) -> str:

@@ -1,4 +1,4 @@
-"""Tables with a header (CSV, TSV, JSON Lines, xlsx) as records with lower-case column names."""
+"""Tables with a header (CSV, TSV, JSON Lines, xlsx) as rows with lower-case column names."""
 
 import csv
 import io
@@ -26,11 +26,11 @@ _IN_SECONDS = re.compile(r"_?[(\[_](s|secs?|seconds)[)\]]?$")
 _LIKE_A_TIME = {"start": r"(start|begin)(?![a-z])", "end": r"(end|stop)(?![a-z])"}
 _HEADER_SEARCH_LINES = 50
 
-Record = tuple[str, dict[str, str]]
+TableRow = tuple[str, dict[str, str]]
 """Where a row stands ("clips.csv line 12"), and its cells by column."""
 
 
-def read_table(path: Path, encoding: str) -> Iterator[Record]:
+def read_table(path: Path, encoding: str) -> Iterator[TableRow]:
     suffix = path.suffix.lower()
     if suffix == ".xlsx":
         return _read_workbook(path)
@@ -59,7 +59,7 @@ def _no_header(path: Path) -> DataError:
     return DataError(f"{path}: found no header with the columns video and sentence; add one above the rows")
 
 
-def _records(path: Path, rows: Iterable[tuple[str, list[str]]]) -> Iterator[Record]:
+def _table_rows(path: Path, rows: Iterable[tuple[str, list[str]]]) -> Iterator[TableRow]:
     header: list[str] = []
     columns = None
     for where, cells in rows:
@@ -76,12 +76,12 @@ def _records(path: Path, rows: Iterable[tuple[str, list[str]]]) -> Iterator[Reco
         raise _no_header(path)
 
 
-def _read_delimited(path: Path, text: str) -> Iterator[Record]:
+def _read_delimited(path: Path, text: str) -> Iterator[TableRow]:
     lines = text.split("\n")
     for skipped, line in enumerate(lines[:_HEADER_SEARCH_LINES]):
         for delimiter in "\t,;|":
             if _columns(line.split(delimiter), f"{path} line {skipped + 1}"):
-                return _records(path, _split_lines(path, lines[skipped:], skipped + 1, delimiter))
+                return _table_rows(path, _split_lines(path, lines[skipped:], skipped + 1, delimiter))
     raise _no_header(path)
 
 
@@ -105,7 +105,7 @@ def _split_lines(path: Path, lines: list[str], first: int, delimiter: str) -> It
         raise DataError(f"{where}: {error}; {advice}") from None
 
 
-def _read_json_lines(path: Path, text: str) -> Iterator[Record]:
+def _read_json_lines(path: Path, text: str) -> Iterator[TableRow]:
     for number, line in enumerate(text.split("\n"), start=1):
         if not line.strip():
             continue
@@ -127,7 +127,7 @@ def _json_text(value: object, where: str) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _read_workbook(path: Path) -> Iterator[Record]:
+def _read_workbook(path: Path) -> Iterator[TableRow]:
     import pandas as pd
 
     try:
@@ -141,4 +141,4 @@ def _read_workbook(path: Path) -> Iterator[Record]:
             tables[name] = rows
     if len(tables) > 1:
         raise DataError(f"{path}: the sheets {', '.join(tables)} each hold a manifest; keep one, with a split column")
-    return _records(path, next(iter(tables.values()), []))
+    return _table_rows(path, next(iter(tables.values()), []))

@@ -10,25 +10,27 @@ from manifests.config import BlanksConfig
 from manifests.errors import DataError
 from manifests.manifest import Sentence
 from manifests.text.words import WORD, fold, is_content_word
+from vfib_moves import renamed
 
 _LSMDC_MIN_COUNT = 50
 _LSMDC_SENTENCES = 100_000
 
 
+@renamed(spans="char_ranges")
 class BlankSentence(NamedTuple):
     """The raw, cased sentence and where its blanks are. Each model tokenises for itself."""
 
     split: str
     clip_id: str
     text: str
-    spans: list[tuple[int, int]]
+    char_ranges: list[tuple[int, int]]
 
     def answers(self) -> list[str]:
-        return [fold(self.text[start:end]) for start, end in self.spans]
+        return [fold(self.text[start:end]) for start, end in self.char_ranges]
 
     def pieces(self) -> tuple[str, ...]:
         """The text before, between and after the blanks: all that a model may see."""
-        edges = [0, *(edge for span in self.spans for edge in span), len(self.text)]
+        edges = [0, *(edge for char_range in self.char_ranges for edge in char_range), len(self.text)]
         return tuple(self.text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
 
@@ -55,21 +57,21 @@ def answer_list(blanks: list[BlankSentence]) -> list[str]:
 
 
 def _frequent_words(sentences: list[Sentence], min_count: int | None) -> set[str]:
-    captions = [sentence.text for sentence in sentences if sentence.split == "train" and sentence.span is None]
+    captions = [sentence.text for sentence in sentences if sentence.split == "train" and sentence.char_range is None]
     counts = Counter(fold(word) for text in captions for word in WORD.findall(text))
     threshold = min_count or default_min_count(len(captions))
     return {word for word, count in counts.items() if count >= threshold and is_content_word(word)}
 
 
-def _spans_of(words: set[str], text: str) -> list[tuple[int, int]]:
+def _ranges_of(words: set[str], text: str) -> list[tuple[int, int]]:
     return [match.span() for match in WORD.finditer(text) if fold(match[0]) in words]
 
 
 def _single_blanks(sentence: Sentence, frequent: set[str]) -> list[BlankSentence]:
-    if sentence.blanked is not None and sentence.span is not None:
-        return [BlankSentence(sentence.split, sentence.clip_id, sentence.blanked, [sentence.span])]
-    spans = _spans_of(frequent, sentence.text)
-    return [BlankSentence(sentence.split, sentence.clip_id, sentence.text, [span]) for span in spans]
+    if sentence.blanked is not None and sentence.char_range is not None:
+        return [BlankSentence(sentence.split, sentence.clip_id, sentence.blanked, [sentence.char_range])]
+    char_ranges = _ranges_of(frequent, sentence.text)
+    return [BlankSentence(sentence.split, sentence.clip_id, sentence.text, [char_range]) for char_range in char_ranges]
 
 
 def _multiple_blanks(sentences: list[Sentence], answers: set[str]) -> Iterator[BlankSentence]:
@@ -79,17 +81,17 @@ def _multiple_blanks(sentences: list[Sentence], answers: set[str]) -> Iterator[B
         copies[sentence.split, sentence.clip_id, *WORD.findall(fold(sentence.text))].append(sentence)
     for group in copies.values():
         first = group[0]
-        own = {fold(copy.blanked[slice(*copy.span)]) for copy in group if copy.blanked and copy.span}
-        found = [*_spans_of(answers, first.text), *_spans_of(own, first.text), *_spans_of_phrases(own, first.text)]
-        spans: list[tuple[int, int]] = []
-        for start, end in sorted(found, key=lambda span: (span[0], -span[1])):
-            if not spans or start >= spans[-1][1]:
-                spans.append((start, end))
-        if spans:
-            yield BlankSentence(first.split, first.clip_id, first.text, spans)
+        own = {fold(copy.blanked[slice(*copy.char_range)]) for copy in group if copy.blanked and copy.char_range}
+        found = [*_ranges_of(answers, first.text), *_ranges_of(own, first.text), *_ranges_of_phrases(own, first.text)]
+        char_ranges: list[tuple[int, int]] = []
+        for start, end in sorted(found, key=lambda char_range: (char_range[0], -char_range[1])):
+            if not char_ranges or start >= char_ranges[-1][1]:
+                char_ranges.append((start, end))
+        if char_ranges:
+            yield BlankSentence(first.split, first.clip_id, first.text, char_ranges)
 
 
-def _spans_of_phrases(answers: set[str], text: str) -> Iterator[tuple[int, int]]:
+def _ranges_of_phrases(answers: set[str], text: str) -> Iterator[tuple[int, int]]:
     """Of the answers that are not one word, such as `ice cream`."""
     for answer in answers:
         if not WORD.fullmatch(answer):

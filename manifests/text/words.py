@@ -48,10 +48,10 @@ def clean_sentence(text: str, where: str) -> str:
 
 
 def fill_blanks(blanked: str, answers: list[str]) -> tuple[str, list[tuple[int, int]]]:
-    """Write the answers into their blanks. Returns the sentence and the span of each answer in it."""
+    """Write the answers into their blanks. Returns the sentence and the range of characters that each answer takes."""
     sentence, *pieces = BLANK.split(blanked)
-    spans = []
+    char_ranges = []
     for answer, piece in zip(answers, pieces, strict=True):
-        spans.append((len(sentence), len(sentence) + len(answer)))
+        char_ranges.append((len(sentence), len(sentence) + len(answer)))
         sentence += answer + piece
-    return sentence, spans
+    return sentence, char_ranges

@@ -1,49 +1,19 @@
-"""Video files: listing them, finding the one that an annotation names, and telling when one has changed."""
+"""Finding the video file that an annotation names."""
 
-import hashlib
-import os
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 from manifests.errors import DataError
-from manifests.formats.discovery import walk
+from manifests.video_files.listing import VIDEO_SUFFIXES
 
-VIDEO_SUFFIXES = (
-    *(".avi", ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".mpg", ".mpeg"),
-    *(".ts", ".mts", ".m2ts", ".wmv", ".flv", ".ogv", ".3gp", ".mxf"),
-)
 # Not any two or three letters: rocky.ii.srt and day.one.srt have no tag.
 _LANGUAGES = """
     ar ara bg bn ca cs da dan de deu ger el en eng es spa fa fi fin fr fra fre he hi hin hr hu id it ita ja jpn ko kor
     nb nl nld dut no nor pl pol pt por ro ru rus sk sr sv swe ta th tr tur uk ur vi zh zho chi ad cc sdh forced
 """
 LANGUAGE_TAGS = re.compile(rf"(\.({'|'.join(_LANGUAGES.split())})([-_][A-Za-z]{{2,4}})?)+$")
-_DIGEST_BLOCK_BYTES = 65536
-
-Listing = dict[str, tuple[int, int]]
-"""Relative path of each video, with its size and modification time."""
-
-
-def list_videos(root: Path) -> Listing:
-    listing = {}
-    for name in sorted(walk(root, VIDEO_SUFFIXES)):
-        try:
-            status = os.stat(f"{root}/{name}")  # noqa: PTH116 - a Path for each of 100,000 clips doubles the time
-        except FileNotFoundError:  # a dangling link
-            continue
-        listing[name] = (status.st_size, status.st_mtime_ns)
-    return listing
-
-
-def video_digest(path: Path) -> str:
-    """The size and both ends of the file: reading all of LSMDC would take hours."""
-    with path.open("rb") as file:
-        size, head = os.fstat(file.fileno()).st_size, file.read(_DIGEST_BLOCK_BYTES)
-        file.seek(max(len(head), size - _DIGEST_BLOCK_BYTES))
-        return hashlib.sha256(b"%d:%b%b" % (size, head, file.read())).hexdigest()[:16]
 
 
 def without_suffix(name: str) -> str:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from models.learning.feature_bank import FeatureBank
-from models.networks.components import Text, Video
+from models.networks.components import Text, Views
 from models.networks.network import Network
 from models.questions import Question
 
@@ -21,16 +21,16 @@ class Batches:
         self._clips = bank.numbers(question.clip_id for question in questions)
         self._bank = bank
 
-    def take(self, rows: Sequence[Tensor]) -> Iterator[tuple[Text, Video]]:
+    def take(self, rows: Sequence[Tensor]) -> Iterator[tuple[Text, Views]]:
         """A batch for each tensor of row numbers, padded no wider than it needs.
 
         On a GPU widths go in steps of eight, so that a few CUDA graphs cover them all.
         """
         device = self._bank.device
         step = _GPU_WIDTH_STEP if device.type == "cuda" else 1
-        on_device = torch.cat(list(rows)).to(device).split([len(part) for part in rows])
-        videos = self._bank.batches(self._clips[part] for part in rows)
-        for part, rows_B, video in zip(rows, on_device, videos, strict=True):
-            width = -(-int(self.width_B[part].max()) // step) * step
+        on_device = torch.cat(list(rows)).to(device).split([len(batch) for batch in rows])
+        videos = self._bank.batches(self._clips[batch] for batch in rows)
+        for batch, rows_B, video in zip(rows, on_device, videos, strict=True):
+            width = -(-int(self.width_B[batch].max()) // step) * step
             trimmed = {name: value[:, :width] if name.endswith("_BL") else value for name, value in self._text.items()}
             yield {name: value.index_select(0, rows_B) for name, value in trimmed.items()}, video

@@ -1,8 +1,5 @@
 """Precision and threads."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-
 import torch
 
 from models.networks.network import Network
@@ -16,13 +13,6 @@ def autocast(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
 
 
-@contextmanager
-def threads_for(networks: Sequence[Network], cores: int) -> Iterator[None]:
+def useful_threads(network: Network, cores: int) -> int:
     """A small network gets one thread: more gain little, and would make its sums depend on the number of cores."""
-    before = torch.get_num_threads()
-    largest = max(sum(parameter.numel() for parameter in network.parameters()) for network in networks)
-    torch.set_num_threads(1 if largest < _SINGLE_THREAD_PARAMETERS else cores)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+    return 1 if sum(parameter.numel() for parameter in network.parameters()) < _SINGLE_THREAD_PARAMETERS else cores

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.networks.components import Stream, Video
+from models.networks.components import Steps, Views
 
 # On a CPU the page cache holds streamed features as well as we could, and respects a job's memory limit.
 _RESIDENT_BYTES_ON_CPU = 1 << 30
@@ -20,7 +20,7 @@ _PREFETCHED_BATCHES = 4
 
 
 class Source(Protocol):
-    """One stream of features."""
+    """One view of the features."""
 
     shape: tuple[int, ...]
     """(steps, width) of a clip."""
@@ -31,6 +31,8 @@ class Source(Protocol):
 
 
 class FeatureBank:
+    """The views that a method reads, for a set of clips."""
+
     def __init__(
         self, sources: Mapping[str, Source], clip_ids: Iterable[str], device: str = "cpu", resident: bool | None = None
     ) -> None:
@@ -45,17 +47,23 @@ class FeatureBank:
     def numbers(self, clip_ids: Iterable[str]) -> Tensor:
         return torch.tensor([self._numbers[clip_id] for clip_id in clip_ids], dtype=torch.long)
 
-    def batches(self, clip_numbers: Iterable[Tensor]) -> Iterator[Video]:
+    def read(self, clip_ids: Iterable[str]) -> Views:
+        """One batch on the device: for each view float16 (clips, steps, width), and the number of real steps."""
+        (views,) = self.batches([self.numbers(clip_ids)])
+        return views
+
+    def batches(self, clip_numbers: Iterable[Tensor]) -> Iterator[Views]:
         """The features for each tensor of clip numbers, on the device."""
         if self.resident:
             for numbers in clip_numbers:
                 numbers = numbers.to(self.device, non_blocking=True)
                 yield {
-                    name: Stream(*(part.index_select(0, numbers) for part in both)) for name, both in self._all.items()
+                    name: Steps(*(tensor.index_select(0, numbers) for tensor in both))
+                    for name, both in self._all.items()
                 }
             return
         with ThreadPoolExecutor(_PREFETCHED_BATCHES) as readers:
-            pending: deque[Future[Video]] = deque()
+            pending: deque[Future[Views]] = deque()
             for numbers in clip_numbers:
                 pending.append(readers.submit(self._read, numbers))
                 if len(pending) > _PREFETCHED_BATCHES:
@@ -64,11 +72,11 @@ class FeatureBank:
                 yield self._to_device(pending.popleft().result())
 
     def statistics(self, clip_ids: Iterable[str]) -> dict[str, tuple[Tensor, Tensor]]:
-        """Each stream's mean and standard deviation per channel, over the real steps of these clips."""
+        """Each view's mean and standard deviation per channel, over the real steps of these clips."""
         sums = {name: torch.zeros(3, width, dtype=torch.float64) for name, width in self.widths.items()}
         for video in self.batches(self.numbers(dict.fromkeys(clip_ids)).split(_CLIPS_PER_READ // 4)):
-            for name, stream in video.items():
-                steps = stream.values_BTD[stream.real_BT()].double()
+            for name, view_steps in video.items():
+                steps = view_steps.values_BTD[view_steps.real_BT()].double()
                 total = steps.sum(0)
                 sums[name] += torch.stack([torch.full_like(total, len(steps)), total, steps.square().sum(0)]).cpu()
         statistics = {}
@@ -87,24 +95,26 @@ class FeatureBank:
             return needed < _RESIDENT_SHARE_OF_GPU * torch.cuda.mem_get_info(self.device)[0]
         return needed < _RESIDENT_BYTES_ON_CPU
 
-    def _load(self, source: Source) -> Stream:
+    def _load(self, source: Source) -> Steps:
         values = torch.empty(len(self._clip_ids), *source.shape, dtype=torch.float16, device=self.device)
         counts = torch.empty(len(self._clip_ids), dtype=torch.long, device=self.device)
         for start in range(0, len(self._clip_ids), _CLIPS_PER_READ):
             chunk = slice(start, start + _CLIPS_PER_READ)
             values[chunk], counts[chunk] = map(torch.from_numpy, source.read(self._clip_ids[chunk]))
-        return Stream(values, counts)
+        return Steps(values, counts)
 
-    def _read(self, numbers: Tensor) -> Video:
+    def _read(self, numbers: Tensor) -> Views:
         clip_ids = [self._clip_ids[number] for number in numbers.tolist()]
-        video = {name: Stream(*map(torch.from_numpy, source.read(clip_ids))) for name, source in self._sources.items()}
+        video = {name: Steps(*map(torch.from_numpy, source.read(clip_ids))) for name, source in self._sources.items()}
         if self.device.type == "cuda":
             with torch.cuda.device(self.device):
-                return {name: Stream(*(part.pin_memory() for part in stream)) for name, stream in video.items()}
+                return {
+                    name: Steps(*(tensor.pin_memory() for tensor in view_steps)) for name, view_steps in video.items()
+                }
         return video
 
-    def _to_device(self, video: Video) -> Video:
+    def _to_device(self, video: Views) -> Views:
         return {
-            name: Stream(*(part.to(self.device, non_blocking=True) for part in stream))
-            for name, stream in video.items()
+            name: Steps(*(tensor.to(self.device, non_blocking=True) for tensor in view_steps))
+            for name, view_steps in video.items()
         }

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from models.config import TrainConfig
 from models.learning.devices import autocast
-from models.networks.components import Stream, Text, Video
+from models.networks.components import Steps, Text, Views
 from models.networks.network import Network
 
 IGNORED = -100
@@ -21,14 +21,14 @@ _WARM_UP_SHARE = 0.15
 
 class _Inputs(NamedTuple):
     text: Text
-    video: Video
+    video: Views
     labels_B: Tensor
 
     def tensors(self) -> list[Tensor]:
-        return [*self.text.values(), *(part for stream in self.video.values() for part in stream), self.labels_B]
+        return [*self.text.values(), *(tensor for steps in self.video.values() for tensor in steps), self.labels_B]
 
     def clone(self) -> "_Inputs":
-        video = {name: Stream(*(part.clone() for part in stream)) for name, stream in self.video.items()}
+        video = {name: Steps(*(tensor.clone() for tensor in steps)) for name, steps in self.video.items()}
         return _Inputs({name: value.clone() for name, value in self.text.items()}, video, self.labels_B.clone())
 
 
@@ -61,7 +61,7 @@ class TrainingStep:
         if graphs:
             self._side_stream, self._pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
 
-    def __call__(self, text: Text, video: Video, labels_B: Tensor, progress: float) -> None:
+    def __call__(self, text: Text, video: Views, labels_B: Tensor, progress: float) -> None:
         """`progress` is the share of the whole training at the middle of this step."""
         self._rate.fill_(self._config.learning_rate * one_cycle(progress))
         inputs = _Inputs(text, video, labels_B)

@@ -4,24 +4,24 @@ import contextlib
 import math
 import time
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from models.blueprint import Blueprint
 from models.config import TrainConfig
 from models.errors import ModelError
+from models.examples import UNSEEN, Examples
 from models.learning.batches import Batches
-from models.learning.devices import threads_for
+from models.learning.devices import useful_threads
 from models.learning.feature_bank import FeatureBank
-from models.learning.scoring import UNSEEN, Advance, Examples, fit_temperature, predict
+from models.learning.scoring import predict
 from models.learning.step import IGNORED, TrainingStep
-from models.methods.model_file import NewerFormatError, read_tensors, write_tensors
-from models.networks.components import Blueprint
+from models.learning.tensor_files import NewerFormatError, read_tensors, write_tensors
+from models.methods.base import Advance, Epoch, FitInputs, torch_threads
+from models.methods.variants import find_variant
+from models.metrics.calibration import fit_temperature
 from models.networks.network import Network, Standardise
-
-Epoch = dict[str, Any]
-"""`epoch` (0 is before training), `loss`, `val_accuracy`, `val_loss`, `temperature` and `seconds`."""
 
 _BATCHES_SORTED_TOGETHER = 16
 
@@ -44,22 +44,43 @@ def train(
     `advance` is told of the blanks trained on, and `skip` of those that an earlier run has done.
     """
     torch.manual_seed(config.seed)
-    network = Network(blueprint).to(bank.device)
-    if graphs is None:  # a language model's code branches on its input, which a graph cannot replay
-        graphs = bank.device.type == "cuda" and blueprint.lm is None
-    on_device = torch.cuda.device(bank.device) if bank.device.type == "cuda" else contextlib.nullcontext()
-    with threads_for([network], cores), on_device:
-        trainer = _Trainer(network, config, training, validation, bank, graphs)
+    network = Network(blueprint)
+    inputs = FitInputs(
+        training=training,
+        validation=validation,
+        bank=bank,
+        config=config,
+        cores=cores,
+        checkpoint=checkpoint,
+        advance=advance,
+        skip=skip,
+    )
+    return network, train_in_place(network, inputs, graphs)
+
+
+def train_in_place(network: Network, inputs: FitInputs, graphs: bool | None = None) -> list[Epoch]:
+    """`train` for a network that is already built. It ends with the weights of the best epoch."""
+    device, config, checkpoint = inputs.bank.device, inputs.config, inputs.checkpoint
+    network.to(device)
+    if graphs is None:  # a language model's code branches on its input, which a graph cannot replay; a user's may too
+        built_in = all(
+            isinstance(component, str) for component in find_variant(network.blueprint.model.variant).components
+        )
+        graphs = device.type == "cuda" and network.blueprint.lm is None and built_in
+    on_device = torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
+    with torch_threads(useful_threads(network, inputs.cores)), on_device:
+        trainer = _Trainer(network, config, inputs.training, inputs.validation, inputs.bank, graphs)
         if not (checkpoint and trainer.resume(checkpoint)):
             trainer.start()
-        skip(len(training.questions) * (len(trainer.history) - 1 if trainer.step else config.epochs))
+        inputs.skip(len(inputs.training.questions) * (len(trainer.history) - 1 if trainer.step else config.epochs))
         while trainer.step and len(trainer.history) <= config.epochs:
-            trainer.run_epoch(advance)
+            trainer.run_epoch(inputs.advance)
             if checkpoint:
                 trainer.save(checkpoint)
     network.load_own_state(trainer.best_state)
     network.temperature.fill_(best_epoch(trainer.history)["temperature"])
-    return network.eval(), trainer.history
+    network.eval()
+    return trainer.history
 
 
 def best_epoch(history: list[Epoch]) -> Epoch:
@@ -148,13 +169,13 @@ class _Trainer:
         if not (self.step and path.exists()):
             return False
         try:
-            groups, facts = read_tensors(path)
+            groups, metadata = read_tensors(path)
         except NewerFormatError:
             raise
         except ModelError:  # damaged: start over
             return False
         self.network.load_own_state(groups.pop("now"))
-        self.best_state, self.history = groups.pop("best"), facts["history"]
+        self.best_state, self.history = groups.pop("best"), metadata["history"]
         optimizer = self.step.optimizer
         moments = {int(name.rpartition(".")[2]): state for name, state in groups.items()}
         rate = optimizer.param_groups[0]["lr"]

@@ -1,82 +1,103 @@
-"""Models and checkpoints as safetensors files: tensors and JSON, never a pickle."""
+"""A model on disk: one method, or the members of an ensemble, with what they learnt."""
 
 import json
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
+import numpy as np
+import torch
 from pydantic import ValidationError
 from torch import Tensor
 
+from models.blueprint import Blueprint
 from models.errors import ModelError
-from models.networks.components import Blueprint
-from models.networks.network import Network
+from models.learning.tensor_files import read_tensors, write_tensors
+from models.methods.base import Method
+from models.methods.network_method import NetworkMethod
+from models.methods.variants import find_variant, is_user_code
 
-FORMAT = 1
-
-
-def write_tensors(path: Path, groups: Mapping[str, Mapping[str, Tensor]], facts: Mapping[str, Any]) -> None:
-    """Named groups of tensors, and JSON. The file appears whole or not at all."""
-    flat = {
-        f"{group}/{name}": value.detach().cpu().clone() for group in groups for name, value in groups[group].items()
-    }
-    data = safetensors.torch.save(flat, {"vfib": json.dumps({"format": FORMAT, **facts})})
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        temporary.write_bytes(data)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+_NO_EXTRAS: dict[str, Any] = {"temperature": 1.0, "arrays": [], "values": {}}
+"""What is stored of a member besides its blueprint and its tensors. A network has none of it."""
 
 
-def read_tensors(path: Path) -> tuple[dict[str, dict[str, Tensor]], dict[str, Any]]:
-    groups: dict[str, dict[str, Tensor]] = {}
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            facts = json.loads((file.metadata() or {})["vfib"])
-            for key in file.keys():  # noqa: SIM118 - not a mapping
-                group, _, name = key.partition("/")
-                groups.setdefault(group, {})[name] = file.get_tensor(key)
-    except OSError:
-        raise ModelError(f"{path} does not exist or cannot be read") from None
-    except (safetensors.SafetensorError, KeyError, ValueError):
-        raise ModelError(f"{path} is damaged, or is not a model that vfib wrote") from None
-    if facts["format"] > FORMAT:
-        raise NewerFormatError(
-            f"{path} has format {facts['format']}, from a newer vfib than this ({FORMAT}); upgrade vfib"
-        )
-    return groups, facts
+def build_method(blueprint: Blueprint) -> Method:
+    """The blueprint's variant, untrained."""
+    return (find_variant(blueprint.model.variant).method or NetworkMethod)(blueprint)
 
 
-class NewerFormatError(ModelError):
-    """Unlike a damaged file, this one must not be replaced."""
+def save_methods(path: Path, methods: Sequence[Method], **metadata: Any) -> None:
+    groups, extras = {}, []
+    for at, method in enumerate(methods):
+        state = method.state()
+        arrays = [name for name, value in state.items() if isinstance(value, np.ndarray)]
+        try:
+            tensors = {name: torch.from_numpy(state[name].copy()) for name in arrays}
+            tensors |= {name: value for name, value in state.items() if isinstance(value, Tensor)}
+            values = json.loads(json.dumps({name: value for name, value in state.items() if name not in tensors}))
+        except TypeError as error:
+            raise ModelError(
+                f"the state of {method.blueprint.model.variant} cannot be stored ({error}); "
+                "each of its values must be a tensor, an array of numbers, or something that JSON can hold"
+            ) from None
+        groups[str(at)] = tensors
+        extras.append({"temperature": method.temperature, "arrays": arrays, "values": values})
+    members = [method.blueprint.model_dump(mode="json") for method in methods]
+    write_tensors(path, groups, metadata | {"members": members, "extras": extras})
 
 
-def save_networks(path: Path, networks: Sequence[Network], **facts: Any) -> None:
-    groups = {str(at): network.own_state() for at, network in enumerate(networks)}
-    write_tensors(path, groups, {"members": [net.blueprint.model_dump(mode="json") for net in networks], **facts})
+def load_methods(
+    path: Path, language_model: str | None = None, *, trusted: Collection[str] = ()
+) -> tuple[list[Method], dict[str, Any]]:
+    """The file's methods, on the CPU, and its other metadata.
 
-
-def load_networks(path: Path, language_model: str | None = None) -> tuple[list[Network], dict[str, Any]]:
-    """The file's networks, in evaluation mode on the CPU, and its other facts.
-
-    `language_model` says where a language model that has moved is now.
+    `language_model` says where a language model that has moved is now. A `package.module:NAME` that the file names
+    is imported only if it is among the `trusted` names.
     """
-    groups, facts = read_tensors(path)
-    networks = []
+    groups, metadata = read_tensors(path)
     try:
-        for at, member in enumerate(facts.pop("members")):
-            blueprint = Blueprint.model_validate(member)
-            if language_model and blueprint.lm:
-                blueprint = blueprint.model_copy(
-                    update={"lm": blueprint.lm.model_copy(update={"model": language_model})}
-                )
-            network = Network(blueprint)
-            network.load_own_state(groups[str(at)])
-            networks.append(network.eval())
-    except (KeyError, ValidationError, RuntimeError) as error:
-        raise ModelError(f"{path} is not a model that this vfib can load: {str(error).splitlines()[0]}") from None
-    return networks, facts
+        stored = [(Blueprint.model_validate(member), extras) for member, extras in _pop_members(metadata)]
+    except (KeyError, ValidationError) as error:
+        raise _unloadable(path, error) from None
+    names = list(
+        dict.fromkeys(blueprint.model.variant for blueprint, _ in stored if is_user_code(blueprint.model.variant))
+    )
+    if any(name not in trusted for name in names):
+        option = "--model-variant" if len(stored) == 1 else "--model-members"
+        raise ModelError(f"{path} needs code that is not vfib's; if you trust it, pass {option} {','.join(names)}")
+    methods = []
+    for at, (blueprint, extras) in enumerate(stored):
+        if language_model and blueprint.lm:
+            blueprint = blueprint.model_copy(update={"lm": blueprint.lm.model_copy(update={"model": language_model})})
+        tensors = groups.get(str(at), {})
+        try:
+            method = build_method(blueprint)
+            method.load_state(tensors | {name: tensors[name].numpy() for name in extras["arrays"]} | extras["values"])
+        except (KeyError, RuntimeError) as error:
+            raise _unloadable(path, error) from None
+        method.temperature = extras["temperature"]
+        methods.append(method)
+    return methods, metadata
+
+
+def join_models(sources: Sequence[Path], target: Path, **metadata: Any) -> None:
+    """The members of several files in one. No method is built, so no language model or user's code is needed."""
+    groups: dict[str, dict[str, Tensor]] = {}
+    members, extras = [], []
+    for source in sources:
+        own_groups, own_metadata = read_tensors(source)
+        for at, (member, own_extras) in enumerate(_pop_members(own_metadata)):
+            groups[str(len(groups))] = own_groups.get(str(at), {})
+            members.append(member)
+            extras.append(own_extras)
+    write_tensors(target, groups, metadata | {"members": members, "extras": extras})
+
+
+def _pop_members(metadata: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
+    members = metadata.pop("members")
+    return list(zip(members, metadata.pop("extras", [_NO_EXTRAS] * len(members)), strict=True))
+
+
+def _unloadable(path: Path, error: Exception) -> ModelError:
+    cause = str(error).partition("\n")[0]
+    return ModelError(f"{path} is not a model that this vfib can load: {cause}")

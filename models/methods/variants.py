@@ -1,33 +1,50 @@
-"""Every method as a composition of parts. To add one, add a row."""
+"""The methods that can be chosen by name. A user's own is named as `package.module:NAME`."""
 
+import pkgutil
+import re
 from typing import NamedTuple
 
+from models.errors import ModelError
+from vfib_moves import renamed
 
+Component = str | type
+"""A class, or its name as `module.Class` under `models.networks`, which lets this table load without torch."""
+
+
+@renamed(parts="components", streams="views")
 class Variant(NamedTuple):
-    """Parts are named `module.Class` under `models`, so that listing them loads no torch."""
+    """A method that can be chosen by name: a network made of these components, unless `method` is given."""
 
     description: str
-    encoder: str | None
+    encoder: Component | None
     """Turns the sentence into u_q."""
-    visual: tuple[str, ...] = ()
-    """Each turns one stream of features into a vector that is added to u_q."""
-    head: str | None = "heads.LinearHead"
+    visual: tuple[Component, ...] = ()
+    """Each turns one view of the clip into a vector that is added to u_q."""
+    head: Component | None = "heads.LinearHead"
     """Scores the answers from that sum. None: the encoder brings its own."""
+    method: type | None = None
+    """A subclass of `Method`, in place of a network."""
 
     @property
-    def parts(self) -> list[str]:
-        return [part for part in (self.encoder, *self.visual, self.head) if part]
+    def components(self) -> list[Component]:
+        return [component for component in (self.encoder, *self.visual, self.head, self.method) if component]
 
     @property
-    def streams(self) -> list[str]:
-        return sorted({STREAM_OF[part] for part in self.parts if part in STREAM_OF})
+    def views(self) -> list[str]:
+        """All that it reads of a clip."""
+        return sorted({*filter(None, map(view_of, self.components)), *getattr(self.method, "views", ())})
 
     @property
     def uses_language_model(self) -> bool:
-        return any(part.startswith("language.") for part in self.parts)
+        return any(
+            component.startswith("language.")
+            if isinstance(component, str)
+            else getattr(component, "uses_language_model", False)
+            for component in self.components
+        )
 
 
-STREAM_OF = {
+VIEW_OF = {
     "attention.SpatialAttention": "grid",
     "attention.TemporalAttention": "shots",
     "pooling.GridMean": "grid",
@@ -40,7 +57,7 @@ STREAM_OF = {
     "baselines.VideoWithEachWord": "summary",
     "language.WatchingEncoder": "grid",
 }
-"""The features that a part reads, as `extractors.stores.feature_store.StreamView` names them."""
+"""The view that a built-in component reads. `extractors.streams` defines the views."""
 
 _TWO_STAGE, _ONE_STAGE, _BILSTM = "sentence.TwoStage", "sentence.OneStage", "baselines.BiLstm"
 _SPATIAL, _TEMPORAL = "attention.SpatialAttention", "attention.TemporalAttention"
@@ -71,3 +88,44 @@ VARIANTS = {
 
 ENSEMBLE = "ensemble"
 """Not a network: the summed probabilities of `model.members`."""
+
+
+def view_of(component: Component) -> str:
+    """Empty for a component that reads no video."""
+    return VIEW_OF.get(component, "") if isinstance(component, str) else getattr(component, "view", "")
+
+
+def is_user_code(name: str) -> bool:
+    """Whether the name has the form `package.module:NAME`."""
+    return bool(re.fullmatch(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+", name))
+
+
+def check_variant_name(name: str, *, ensemble: bool = True) -> str:
+    """Imports nothing, so it is safe on a name from a file."""
+    built_in = [*VARIANTS, *([ENSEMBLE] if ensemble else [])]
+    if name not in built_in and not is_user_code(name):
+        raise ValueError(f"choose one of {', '.join(built_in)}, or your own as package.module:NAME")
+    return name
+
+
+def find_variant(name: str) -> Variant:
+    """A row of `VARIANTS`, or a user's `Variant` or subclass of `Method`, whose module this imports."""
+    if not is_user_code(name):
+        return VARIANTS[name]
+    from models.methods.base import Method
+
+    try:
+        named = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise ModelError(
+            f"the variant {name} cannot be imported ({error}); install its package, or check the name"
+        ) from None
+    if isinstance(named, type) and issubclass(named, Method):
+        if isinstance(named.views, str):
+            raise ModelError(f'the views of {name} must be a tuple; write views = ("{named.views}",)')
+        return Variant(named.description or name, None, head=None, method=named)
+    if not isinstance(named, Variant):
+        raise ModelError(f"{name} is neither a subclass of models.Method nor a models.Variant")
+    if blind := [component for component in named.visual if not view_of(component)]:
+        raise ModelError(f'{blind[0]} of {name} does not say what it reads; give it an attribute such as view = "grid"')
+    return named

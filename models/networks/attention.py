@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from models.networks.components import Blueprint, Stream, Visual
+from models.blueprint import Blueprint
+from models.networks.components import Steps, Visual
+from vfib_moves import renamed
 
 
 class SpatialAttention(Visual):
@@ -21,10 +23,11 @@ class SpatialAttention(Visual):
     def relate(self, psi_BTD: Tensor) -> Tensor:
         return psi_BTD
 
-    def forward(self, stream: Stream, query_BD: Tensor) -> tuple[Tensor, Tensor]:
-        phi_BTD = torch.tanh(self.project(stream.values_BTD))
+    @renamed(stream="steps")
+    def forward(self, steps: Steps, query_BD: Tensor) -> tuple[Tensor, Tensor]:
+        phi_BTD = torch.tanh(self.project(steps.values_BTD))
         psi_BTD = torch.tanh(self.align(phi_BTD) + query_BD[:, None])
-        scores_BT, real_BT = self.score(self.relate(psi_BTD))[..., 0].float(), stream.real_BT()
+        scores_BT, real_BT = self.score(self.relate(psi_BTD))[..., 0].float(), steps.real_BT()
         # A finite floor, since a clip without features has no real step and -inf would give NaN.
         weights_BT = scores_BT.masked_fill(~real_BT, torch.finfo(scores_BT.dtype).min).softmax(1) * real_BT
         return (weights_BT[:, None].to(phi_BTD.dtype) @ phi_BTD)[:, 0], weights_BT

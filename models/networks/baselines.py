@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from models.networks.components import Blueprint, Text, Video, enclose
+from models.blueprint import Blueprint
+from models.networks.components import Text, Views, enclose
 from models.networks.sentence import SIDES, FragmentEncoder, FragmentReader, OneStage
 from models.networks.vocabulary import BLANK
 
@@ -23,10 +24,10 @@ class BiLstm(FragmentEncoder):
         super().__init__(blueprint, len(SIDES))
         self.reader = FragmentReader(blueprint, extra_inputs=extra_inputs)
 
-    def add_video(self, words_BLD: Tensor, lengths_B: Tensor, video: Video) -> tuple[Tensor, Tensor]:
+    def add_video(self, words_BLD: Tensor, lengths_B: Tensor, video: Views) -> tuple[Tensor, Tensor]:
         return words_BLD, lengths_B
 
-    def states(self, text: Text, video: Video) -> list[Tensor]:
+    def states(self, text: Text, video: Views) -> list[Tensor]:
         states = []
         for side in SIDES:
             words_BLD, lengths_B = self.reader.embed(text, side)
@@ -43,7 +44,7 @@ class _VideoToken(nn.Module):
         super().__init__()
         self.project = nn.Linear(blueprint.widths["summary"], blueprint.model.embedding_size, bias=False)
 
-    def forward(self, video: Video) -> Tensor:
+    def forward(self, video: Views) -> Tensor:
         return torch.tanh(self.project(video["summary"].values_BTD[:, 0]))
 
 
@@ -54,7 +55,7 @@ class VideoFirst(BiLstm):
         super().__init__(blueprint)
         self.first = _VideoToken(blueprint)
 
-    def add_video(self, words_BLD: Tensor, lengths_B: Tensor, video: Video) -> tuple[Tensor, Tensor]:
+    def add_video(self, words_BLD: Tensor, lengths_B: Tensor, video: Views) -> tuple[Tensor, Tensor]:
         return torch.cat([self.first(video)[:, None].to(words_BLD.dtype), words_BLD], dim=1), lengths_B + 1
 
 
@@ -65,7 +66,7 @@ class VideoFirstAndLast(BiLstm):
         super().__init__(blueprint)
         self.first, self.last = _VideoToken(blueprint), _VideoToken(blueprint)
 
-    def add_video(self, words_BLD: Tensor, lengths_B: Tensor, video: Video) -> tuple[Tensor, Tensor]:
+    def add_video(self, words_BLD: Tensor, lengths_B: Tensor, video: Views) -> tuple[Tensor, Tensor]:
         return enclose(words_BLD, lengths_B, self.first(video), self.last(video))
 
 
@@ -76,5 +77,5 @@ class VideoWithEachWord(BiLstm):
         super().__init__(blueprint, extra_inputs=blueprint.model.embedding_size)
         self.token = _VideoToken(blueprint)
 
-    def add_video(self, words_BLD: Tensor, lengths_B: Tensor, video: Video) -> tuple[Tensor, Tensor]:
+    def add_video(self, words_BLD: Tensor, lengths_B: Tensor, video: Views) -> tuple[Tensor, Tensor]:
         return torch.cat([words_BLD, self.token(video)[:, None].to(words_BLD.dtype).expand_as(words_BLD)], 2), lengths_B

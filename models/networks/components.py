@@ -1,29 +1,18 @@
-"""What the parts of a network are built from, and what they pass to each other."""
+"""The kinds of component that a network is made of, and what they pass to each other."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from pydantic import BaseModel
 from torch import Tensor, nn
 
-from models.config import LanguageModelConfig, ModelConfig
+from models.blueprint import Blueprint
 from models.questions import Question
 
 
-class Blueprint(BaseModel, frozen=True):
-    """Everything but the weights that is needed to build a network again."""
+class Steps(NamedTuple):
+    """One view of a batch of clips."""
 
-    model: ModelConfig
-    words: tuple[str, ...]
-    answers: tuple[str, ...]
-    widths: dict[str, int] = {}
-    """Of each stream's features."""
-    seed: int = 0
-    lm: LanguageModelConfig | None = None
-
-
-class Stream(NamedTuple):
     values_BTD: Tensor
     counts_B: Tensor
     """How many of the T steps are real: 0 for a clip without features."""
@@ -38,7 +27,8 @@ class Stream(NamedTuple):
 
 Text = dict[str, Tensor]
 """Tokenised questions. Every (B, L) tensor is padded on the right, and `width_B` says how much of L each needs."""
-Video = dict[str, Stream]
+Views = dict[str, Steps]
+"""A batch of clips, by the name of the view."""
 
 
 class Encoder(nn.Module):
@@ -64,8 +54,10 @@ class Encoder(nn.Module):
 
 
 class Visual(nn.Module):
-    """`forward(stream, query_BD)` gives a vector (B, size), zero without video, and its attention (B, T) or None."""
+    """`forward(steps, query_BD)` gives a vector (B, size), zero without video, and its attention (B, T) or None."""
 
+    view: str
+    """The view that it reads. Built-in components say so in `VIEW_OF`, which can be read without loading torch."""
     attends = False
     """Whether it needs the query W_u u_q + b_u."""
 

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from models.networks.components import Blueprint, Text
+from models.blueprint import Blueprint
+from models.networks.components import Text
 
 
 class LinearHead(nn.Module):

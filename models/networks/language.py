@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from models.blueprint import Blueprint
 from models.errors import ModelError
-from models.networks.components import Blueprint, Encoder, Text, Video, pad
+from models.networks.components import Encoder, Text, Views, pad
 from models.pretrained.hub import fetch
 from models.pretrained.prompts import spell_answers, tokenise_prompts
 from models.questions import Question
@@ -21,6 +22,7 @@ class LanguageEncoder(Encoder):
     """u_q is the state at the blank, after the model's own head has transformed it for its output embeddings."""
 
     fills_in_order = True
+    uses_language_model = True
     fingerprint: Tensor
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -45,14 +47,14 @@ class LanguageEncoder(Encoder):
     def tokenise(self, questions: Sequence[Question]) -> Text:
         return tokenise_prompts(questions, self._tokenizer, self._config.someone)
 
-    def embed(self, text: Text, video: Video) -> Tensor:
+    def embed(self, text: Text, video: Views) -> Tensor:
         return self.model.get_input_embeddings()(text["tokens_BL"])
 
     def states(self, inputs_BLD: Tensor, lengths_B: Tensor) -> Tensor:
         real_BL = torch.arange(inputs_BLD.shape[1], device=lengths_B.device) < lengths_B[:, None]
         return self.model(inputs_embeds=inputs_BLD, attention_mask=real_BL.long()).logits
 
-    def forward(self, text: Text, video: Video) -> Tensor:
+    def forward(self, text: Text, video: Views) -> Tensor:
         states_BLD = self.states(self.embed(text, video), text["width_B"])
         return states_BLD[torch.arange(len(states_BLD), device=states_BLD.device), text["blank_B"]]
 
@@ -71,8 +73,8 @@ class ZeroShotEncoder(LanguageEncoder):
             for length in sorted(set(map(len, spellings))) if len(rows) else ():
                 columns = [at for at, tokens in enumerate(spellings) if len(tokens) == length]
                 tokens_NV = pad([spellings[at] for at in columns], length).T.to(device)
-                part = {name: value[rows] for name, value in text.items()}
-                states_BND = sentence_BD[rows, None] if length == 1 else self._states_at_masks(part, length)
+                chosen = {name: value[rows] for name, value in text.items()}
+                states_BND = sentence_BD[rows, None] if length == 1 else self._states_at_masks(chosen, length)
                 logs_BNW = functional.log_softmax(self.output(states_BND).float(), -1)
                 scores_BV[rows[:, None], columns] = logs_BNW.gather(2, tokens_NV.expand(len(rows), -1, -1)).mean(1)
         return scores_BV
@@ -129,19 +131,22 @@ class WatchingEncoder(AdaptedEncoder):
         self.fuse = _zero_linear(self.size, self.size)
         self.dropout = nn.Dropout(blueprint.model.dropout)
 
-    def embed(self, text: Text, video: Video) -> Tensor:
+    def embed(self, text: Text, video: Views) -> Tensor:
         inputs_BLD = super().embed(text, video)
         places_L = torch.arange(inputs_BLD.shape[1], device=inputs_BLD.device)
         for name, at_BL in (("grid", places_L[None] == 0), ("shots", places_L == text["width_B"][:, None] - 1)):
-            token_BD = self.to_token[name](self._gently(video[name].mean_BD()))
+            token_BD = self.to_token[name](self._to_unit_length(video[name].mean_BD()))
             inputs_BLD = inputs_BLD + at_BL[..., None] * token_BD[:, None]
         return inputs_BLD
 
     def score(self, sentence_BD: Tensor, seen: list[Tensor], text: Text) -> Tensor:
-        return super().score(sentence_BD + self.fuse(self._gently(torch.stack(seen).sum(0))), seen, text)
+        return super().score(sentence_BD + self.fuse(self._to_unit_length(torch.stack(seen).sum(0))), seen, text)
 
-    def _gently(self, values_BD: Tensor) -> Tensor:
-        """At unit length, so that Adam's first steps do not swamp the embeddings that they are added to."""
+    def _to_unit_length(self, values_BD: Tensor) -> Tensor:
+        """Scales values of about 1 each to a vector of about length 1, with dropout.
+
+        Unscaled, Adam's first steps would swamp the embeddings that the result is added to.
+        """
         return self.dropout(values_BD) * values_BD.shape[1] ** -0.5
 
 

@@ -1,21 +1,23 @@
-"""A variant's parts put together: sentence and video vectors summed (Eq. 16), then scored."""
+"""A variant's components put together: sentence and video vectors summed (Eq. 16), then scored."""
 
-import importlib
+import importlib.util
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from models.methods.variants import STREAM_OF, VARIANTS
-from models.networks.components import Blueprint, Encoder, Stream, Text, Video
+from models.blueprint import Blueprint
+from models.methods.variants import Component, find_variant, view_of
+from models.networks.components import Encoder, Steps, Text, Views
 from models.questions import Question
+from vfib_moves import renamed
 
 
-class Output(NamedTuple):
+class Scores(NamedTuple):
     scores_BV: Tensor
     attention: dict[str, Tensor]
-    """(B, T) for each stream that was attended to."""
+    """(B, T) for each view that was attended to."""
 
 
 class Standardise(nn.Module):
@@ -29,9 +31,10 @@ class Standardise(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("std", torch.ones(width))
 
-    def forward(self, stream: Stream) -> Stream:
-        scaled_BTD = (stream.values_BTD - self.mean).mul_(1 / self.std)
-        return stream._replace(values_BTD=scaled_BTD.masked_fill_(~stream.real_BT()[..., None], 0))
+    @renamed(stream="steps")
+    def forward(self, steps: Steps) -> Steps:
+        scaled_BTD = (steps.values_BTD - self.mean).mul_(1 / self.std)
+        return steps._replace(values_BTD=scaled_BTD.masked_fill_(~steps.real_BT()[..., None], 0))
 
 
 class Network(nn.Module):
@@ -39,24 +42,26 @@ class Network(nn.Module):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
-        self.blueprint, variant = blueprint, VARIANTS[blueprint.model.variant]
-        self.encoder: Encoder | None = _part(variant.encoder)(blueprint) if variant.encoder else None
+        self.blueprint, variant = blueprint, find_variant(blueprint.model.variant)
+        self.encoder: Encoder | None = _component(variant.encoder)(blueprint) if variant.encoder else None
         self.size = self.encoder.size if self.encoder else blueprint.model.joint_size
         # A language model's state has its own size, which the other parts then share.
         fitted = blueprint.model_copy(update={"model": blueprint.model.model_copy(update={"joint_size": self.size})})
-        self.standardise = nn.ModuleDict({name: Standardise(blueprint.widths[name]) for name in variant.streams})
-        self._visual_streams = [STREAM_OF[name] for name in variant.visual]
-        self.visual = nn.ModuleList(_part(name)(fitted, blueprint.widths[STREAM_OF[name]]) for name in variant.visual)
+        self.standardise = nn.ModuleDict({name: Standardise(blueprint.widths[name]) for name in variant.views})
+        self._visual_views = [view_of(component) for component in variant.visual]
+        self.visual = nn.ModuleList(
+            _component(component)(fitted, blueprint.widths[view_of(component)]) for component in variant.visual
+        )
         attends = any(module.attends for module in self.visual)
         self.w_u = nn.Linear(self.size, blueprint.model.attention_size) if attends else None  # shared, Eq. 8 and 12
-        self.head = _part(variant.head)(fitted) if variant.head else None
+        self.head = _component(variant.head)(fitted) if variant.head else None
         self.register_buffer("temperature", torch.ones(()))
 
     def tokenise(self, questions: Sequence[Question]) -> Text:
         text = self.encoder.tokenise(questions) if self.encoder else {"width_B": torch.ones(len(questions)).long()}
         return text | {"row_B": torch.arange(len(questions))}
 
-    def forward(self, text: Text, video: Video) -> Output:
+    def forward(self, text: Text, video: Views) -> Scores:
         video = {name: standardise(video[name]) for name, standardise in self.standardise.items()}
         if self.encoder:
             sentence_BD = self.encoder(text, video)
@@ -64,15 +69,15 @@ class Network(nn.Module):
             sentence_BD = self.temperature.new_zeros(len(text["row_B"]), self.size)
         query_BD = self.w_u(sentence_BD) if self.w_u else None
         seen, attention = [], {}
-        for name, module in zip(self._visual_streams, self.visual, strict=True):
+        for name, module in zip(self._visual_views, self.visual, strict=True):
             vector_BD, weights_BT = module(video[name], query_BD)
             seen.append(vector_BD)
             if weights_BT is not None:
                 attention[name] = weights_BT
         if self.head:
-            return Output(self.head(sum(seen, sentence_BD), text), attention)
+            return Scores(self.head(sum(seen, sentence_BD), text), attention)
         assert self.encoder is not None
-        return Output(self.encoder.score(sentence_BD, seen, text), attention)
+        return Scores(self.encoder.score(sentence_BD, seen, text), attention)
 
     def own_state(self) -> dict[str, Tensor]:
         """What is stored: everything but a frozen language model."""
@@ -85,6 +90,9 @@ class Network(nn.Module):
         self.load_state_dict(state, strict=False)
 
 
-def _part(name: str) -> Any:
-    module, _, class_name = name.rpartition(".")
-    return getattr(importlib.import_module(f"models.networks.{module}"), class_name)
+def _component(component: Component) -> Any:
+    if not isinstance(component, str):
+        return component
+    module, _, class_name = component.rpartition(".")
+    package = "models.networks" if importlib.util.find_spec(f"models.networks.{module}") else "models"
+    return getattr(importlib.import_module(f"{package}.{module}"), class_name)

@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from models.networks.components import Blueprint, Stream, Visual, last_state
+from models.blueprint import Blueprint
+from models.networks.components import Steps, Visual, last_state
+from vfib_moves import renamed
 
 
 class GridMean(Visual):
@@ -13,8 +15,9 @@ class GridMean(Visual):
         super().__init__()
         self.project = nn.Linear(width, blueprint.model.joint_size, bias=False)
 
-    def forward(self, stream: Stream, query_BD: Tensor | None) -> tuple[Tensor, None]:
-        return stream._replace(values_BTD=torch.tanh(self.project(stream.values_BTD))).mean_BD(), None
+    @renamed(stream="steps")
+    def forward(self, steps: Steps, query_BD: Tensor | None) -> tuple[Tensor, None]:
+        return steps._replace(values_BTD=torch.tanh(self.project(steps.values_BTD))).mean_BD(), None
 
 
 class ShotMean(GridMean):
@@ -33,12 +36,13 @@ class FrameLstm(Visual):
         self.lstms = nn.ModuleList(nn.LSTM(size, size, batch_first=True) for _ in range(self.num_directions))
         self.combine = nn.Linear(self.num_directions * size, blueprint.model.joint_size, bias=False)
 
-    def forward(self, stream: Stream, query_BD: Tensor | None) -> tuple[Tensor, None]:
-        steps_BTD, states = torch.tanh(self.project(stream.values_BTD)), []
+    @renamed(stream="steps")
+    def forward(self, steps: Steps, query_BD: Tensor | None) -> tuple[Tensor, None]:
+        steps_BTD, states = torch.tanh(self.project(steps.values_BTD)), []
         for backwards, lstm in enumerate(self.lstms):
             assert isinstance(lstm, nn.LSTM)
-            inputs_BTD = _reverse(steps_BTD, stream.counts_B) if backwards else steps_BTD
-            states.append(last_state(lstm, inputs_BTD, stream.counts_B))
+            inputs_BTD = _reverse(steps_BTD, steps.counts_B) if backwards else steps_BTD
+            states.append(last_state(lstm, inputs_BTD, steps.counts_B))
         return torch.tanh(self.combine(torch.cat(states, dim=1))), None
 
 

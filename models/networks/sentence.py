@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from models.networks.components import Blueprint, Encoder, Text, Video, enclose, last_state
+from models.blueprint import Blueprint
+from models.networks.components import Encoder, Text, Views, enclose, last_state
 from models.networks.vocabulary import NUM_RESERVED, tokenise_fragments
 from models.questions import Question
 
@@ -45,10 +46,10 @@ class FragmentEncoder(Encoder):
     def tokenise(self, questions: Sequence[Question]) -> Text:
         return tokenise_fragments(questions, self._words)
 
-    def states(self, text: Text, video: Video) -> list[Tensor]:
+    def states(self, text: Text, video: Views) -> list[Tensor]:
         raise NotImplementedError
 
-    def forward(self, text: Text, video: Video) -> Tensor:
+    def forward(self, text: Text, video: Views) -> Tensor:
         return self.dropout(torch.tanh(self.w_uq(self.dropout(torch.cat(self.states(text, video), dim=1)))))
 
 
@@ -62,7 +63,7 @@ class OneStage(FragmentEncoder):
         super().__init__(blueprint, self.num_stages * len(self.sides))
         self.first = FragmentReader(blueprint, self.sides)
 
-    def states(self, text: Text, video: Video) -> list[Tensor]:
+    def states(self, text: Text, video: Views) -> list[Tensor]:
         return [self.first.read(side, *self.first.embed(text, side)) for side in self.sides]
 
 
@@ -76,7 +77,7 @@ class TwoStage(OneStage):
         self.second = FragmentReader(blueprint)
         self.w_mu = nn.Linear(blueprint.model.hidden_size, blueprint.model.embedding_size, bias=False)
 
-    def states(self, text: Text, video: Video) -> list[Tensor]:
+    def states(self, text: Text, video: Views) -> list[Tensor]:
         states = super().states(text, video)
         memories = {"left": self.w_mu(states[1]), "right": self.w_mu(states[0])}
         for side, memory_BD in memories.items():

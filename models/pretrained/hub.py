@@ -1,4 +1,4 @@
-"""Finding a language model's files, and the revision that they are. Only `fetch` downloads anything."""
+"""Finding a published model's files and their revision. Only `fetch` and `note_branch` download anything."""
 
 import hashlib
 import importlib.util
@@ -23,27 +23,45 @@ def require_extra() -> None:
 def pin(config: LanguageModelConfig) -> LanguageModelConfig:
     """With the revision as a commit: the one on this machine if there is one, so that offline nodes agree."""
     require_extra()
-    if Path(config.model).is_dir() or re.fullmatch("[0-9a-f]{40}", config.revision or ""):
+    if Path(config.model).is_dir():
         return config
-    import huggingface_hub
-
     try:
-        cached = huggingface_hub.try_to_load_from_cache(config.model, "config.json", revision=config.revision)
-        if isinstance(cached, str):
-            return config.model_copy(update={"revision": Path(cached).parent.name})
-        url = huggingface_hub.hf_hub_url(config.model, "config.json", revision=config.revision)
-        return config.model_copy(update={"revision": huggingface_hub.get_hf_file_metadata(url).commit_hash})
+        return config.model_copy(update={"revision": find_commit(config.model, config.revision)})
     except Exception as error:  # the hub's client raises its HTTP library's own errors
         raise _unavailable(config, error) from None
+
+
+def find_commit(name: str, revision: str | None) -> str:
+    """What a branch or tag of any model on the hub stands for. Asks the hub only if this machine has no copy."""
+    if revision and re.fullmatch("[0-9a-f]{40}", revision):
+        return revision
+    import huggingface_hub
+
+    cached = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
+    if isinstance(cached, str):
+        return Path(cached).parent.name
+    url = huggingface_hub.hf_hub_url(name, "config.json", revision=revision)
+    return str(huggingface_hub.get_hf_file_metadata(url).commit_hash)
+
+
+def note_branch(name: str, revision: str | None) -> None:
+    """Downloading by commit leaves no note of the branch, which `find_commit` needs on a node without a network."""
+    import huggingface_hub
+
+    if not isinstance(huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision), str):
+        huggingface_hub.hf_hub_download(name, "config.json", revision=revision)
 
 
 def identify(config: LanguageModelConfig) -> str:
     """What a pinned model is, wherever it lies."""
     folder = Path(config.model)
-    if not folder.is_dir():
-        return f"{config.model}@{config.revision}"
+    return f"folder {folder_digest(folder)}" if folder.is_dir() else f"{config.model}@{config.revision}"
+
+
+def folder_digest(folder: Path) -> str:
+    """Of a model's settings and weights."""
     paths = sorted(path for pattern in (*_SMALL_FILES, *_WEIGHTS) for path in folder.glob(pattern))
-    return "folder " + _digest(tuple((path, path.stat().st_size, path.stat().st_mtime_ns) for path in paths))
+    return _digest(tuple((path, path.stat().st_size, path.stat().st_mtime_ns) for path in paths))
 
 
 @cache
@@ -71,9 +89,7 @@ def fetch(config: LanguageModelConfig) -> Path:
                 break
             patterns = [*_SMALL_FILES, pattern]
             folder = Path(huggingface_hub.snapshot_download(config.model, revision=commit, allow_patterns=patterns))
-        # Downloading by commit leaves no note of the branch, which `pin` needs on a node without a network.
-        if config.revision != commit:
-            huggingface_hub.hf_hub_download(config.model, "config.json", revision=config.revision)
+        note_branch(config.model, config.revision)
     except Exception as error:
         raise _unavailable(config, error) from None
     assert folder is not None

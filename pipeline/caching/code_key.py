@@ -1,120 +1,133 @@
-"""A digest of the code that a stage uses, without importing it.
+"""The code in a cache key: whole files in their normal form, and never their paths.
 
-From a few roots, names are followed through this project's top-level definitions, so an edit elsewhere in a file, or
-a new class beside a used one, changes nothing. Comments, docstrings and layout never count.
+Of vfib's own code, a stage names the packages and modules that count. Of a user's, the module that was named counts,
+with all that it imports from its own package or from anywhere else that is not an installed library.
 """
 
-import ast
-from collections import defaultdict
-from functools import cache
+import importlib.util
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
+from pipeline.caching import module_sources
 from pipeline.caching.atomic_files import digest
+from pipeline.caching.module_sources import Source, file_of, modules_in, source_of
+from pipeline.caching.normal_form import Import, normal_form
+from pipeline.errors import PipelineError
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("extractors", "manifests", "models", "pipeline")
 
-# Settings enter a key by value, and the rest cannot change what a stage computes.
-_NOT_FOLLOWED = (
-    *("extractors.config", "manifests.config", "models.config", "models.methods.variants", "pipeline.config.settings"),
-    *(
-        "pipeline.caching.outputs",
-        "pipeline.stages.context",
-        "pipeline.launch.machine",
-        "pipeline.progress",
-        "pipeline.errors",
-    ),
-)
-
-_Name = tuple[str, str]
-"""A module, and a name in it."""
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
-class _Module(NamedTuple):
-    path: Path
-    definitions: dict[str, list[ast.stmt]]
-    imports: dict[str, _Name]
+class CodeKey:
+    def __init__(self, own: Iterable[str] = (), user: Iterable[str] = ()) -> None:
+        """`own` names packages and modules of vfib, and `user` modules of the user's."""
+        self._own, self.user_modules = tuple(own), tuple(module for module in user if not _is_own(module))
+        found = {name: source for root in self._own for name in modules_in(root) if (source := source_of(name))}
+        for module in self.user_modules:
+            found |= _imported_from(module)
+        self._sources = {name: source for name, source in found.items() if not normal_form(source.text).is_empty}
+        self.files = {source.file_name: normal_form(source.text).digest for source in self._sources.values()}
+        """The digest of each file by its name. The names are only for messages."""
+        # Code in a notebook's cell has no file to read, so whatever it made is never taken from the cache.
+        self._unreadable = [module for module in self.user_modules if not file_of(module)]
+        self.ingredient: dict[str, Any] = {"files": sorted(self.files.values()), "imports": self._digest_of_imports()}
+        if self._unreadable:
+            self.ingredient["unreadable"] = module_sources.mark_of_run
+        self.digest = digest(self.ingredient)
+
+    def __bool__(self) -> bool:
+        return bool(self._own or self.user_modules)
+
+    def _digest_of_imports(self) -> str:
+        """Which file each import leads to, by that file's content: a move changes nothing, another target does."""
+        links = []
+        for source in self._sources.values():
+            form = normal_form(source.text)
+            targets = sorted([each.bound_as, self._target(_absolute(each, source), each.name)] for each in form.imports)
+            links.append([form.digest, targets])
+        return digest(sorted(links))
+
+    def _target(self, module: str, name: str) -> str:
+        if target := self._sources.get(f"{module}.{name}") or self._sources.get(module):
+            return normal_form(target.text).digest
+        return "" if _is_own(module) else module
+
+    def changes_since(self, ingredient: dict[str, Any]) -> list[str]:
+        """The names of the files that an earlier key does not have in this form."""
+        return [name for name, own in sorted(self.files.items()) if own not in ingredient.get("files", ())]
+
+    def notices(self) -> list[str]:
+        edited = (source for source in self._sources.values() if source.loaded and source.is_edited())
+        return [
+            *(f"warning: the edit to {source.path} has no effect until Python is started again." for source in edited),
+            *(f"The code in {module} has no file, so what it makes is never reused." for module in self._unreadable),
+        ]
+
+    def check_unchanged(self) -> None:
+        """Raise if other code would now run, as after a reload."""
+        if changed := CodeKey(self._own, self.user_modules).changes_since(self.ingredient):
+            raise PipelineError(f"{changed[0]} has changed since this run was set up; start it again")
 
 
-@cache
-def code_digest(*roots: str) -> dict[str, str]:
-    """For each file, a digest of what the `roots` ("module:name") use in it."""
-    pending: list[_Name] = [(module, name) for module, _, name in (root.partition(":") for root in roots)]
-    assert all((found := _parse(module)) and name in found.definitions for module, name in pending), roots
-    used: dict[str, dict[str, str]] = defaultdict(dict)
-    seen = set()
-    while pending:
-        module_name, name = item = pending.pop()
-        if item in seen or module_name in _NOT_FOLLOWED or not (module := _parse(module_name)):
-            continue
-        seen.add(item)
-        if name in module.definitions:
-            own_digest, references = _inspect(module_name, name)
-            used[module.path.relative_to(ROOT).as_posix()][name] = own_digest
-            pending += references
-        elif name in module.imports:
-            pending.append(module.imports[name])
-    return {path: digest(definitions) for path, definitions in sorted(used.items())}
+def module_of(reference: str) -> str:
+    """The module of `package.module:NAME`. As with `python -m`, one in the current folder can be imported too."""
+    module = reference.partition(":")[0]
+    package = module.partition(".")[0]
+    if package not in sys.modules and not importlib.util.find_spec(package) and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    return module
 
 
 def whole_code_digest() -> dict[str, str]:
-    """Of every file, for a job that must run the code that it was submitted with."""
-    paths = sorted(path for package in PACKAGES for path in (ROOT / package).rglob("*.py"))
-    return {path.relative_to(ROOT).as_posix(): digest(_normal_form(ast.parse(path.read_bytes()))) for path in paths}
+    """Of every file of vfib, for a job that must run the code that it was submitted with."""
+    return CodeKey(PACKAGES).files
 
 
-@cache
-def _parse(module_name: str) -> _Module | None:
-    base = ROOT.joinpath(*module_name.split("."))
-    path = next((path for path in (base.with_suffix(".py"), base / "__init__.py") if path.is_file()), None)
-    if path is None or module_name.partition(".")[0] not in PACKAGES:
-        return None
-    tree = ast.parse(path.read_bytes())
-    definitions: dict[str, list[ast.stmt]] = defaultdict(list)
-    for statement in tree.body:
-        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            definitions[statement.name].append(statement)
-        elif isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
-            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-            for name in {node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)}:
-                definitions[name].append(statement)
-    imports = {
-        alias.asname or alias.name: (node.module, alias.name)
-        for node in ast.walk(tree)
-        if isinstance(node, ast.ImportFrom) and node.module
-        for alias in node.names
-    }
-    return _Module(path, dict(definitions), imports)
+def _is_own(module: str) -> bool:
+    return module.partition(".")[0] in (*PACKAGES, "vfib_moves")
 
 
-@cache
-def _inspect(module_name: str, name: str) -> tuple[str, list[_Name]]:
-    """One definition's digest, and the names that it mentions."""
-    module = _parse(module_name)
-    assert module is not None
-    references = []
-    for node in (node for statement in module.definitions[name] for node in ast.walk(statement)):
-        if isinstance(node, ast.Name):
-            references.append((module_name, node.id))
-        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id in module.imports:
-            references.append((".".join(module.imports[node.value.id]), node.attr))  # `images.encode`
-    return digest(_normal_form(module.definitions[name])), references
+def _imported_from(root: str) -> dict[str, Source]:
+    found, seen, pending = {}, set(), [root]
+    while pending:
+        module = pending.pop()
+        if module in seen or not _is_users(module, root):
+            continue
+        seen.add(module)
+        pending.append(module.rpartition(".")[0])  # importing a module runs its packages first
+        if source := source_of(module):
+            found[module] = source
+            pending += _modules_named_in(source)
+    return found
 
 
-def _normal_form(node: object) -> object:
-    """The tree without what differs between Python versions: empty fields, and empty pieces of f-strings."""
-    if isinstance(node, list):
-        return [_normal_form(item) for item in node if not _is_docstring(item)]
-    if isinstance(node, ast.Constant):
-        return ascii(node.value)
-    if isinstance(node, ast.JoinedStr):
-        return ["f", *(_normal_form(part) for part in node.values if getattr(part, "value", None) != "")]
-    if isinstance(node, ast.AST):
-        fields = {name: _normal_form(value) for name, value in ast.iter_fields(node) if name != "ctx"}
-        return [type(node).__name__, {name: value for name, value in fields.items() if value not in (None, [])}]
-    return node
+def _is_users(module: str, root: str) -> bool:
+    package = module.partition(".")[0]
+    if not package or _is_own(package) or package in sys.stdlib_module_names:
+        return False
+    if package == root.partition(".")[0]:
+        return True
+    path = file_of(package) or file_of(module)
+    return path is not None and _LIBRARY_FOLDERS.isdisjoint(path.parts)
 
 
-def _is_docstring(node: object) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str)
+def _modules_named_in(source: Source) -> Iterator[str]:
+    form = normal_form(source.text)
+    for each in form.imports:
+        module = _absolute(each, source)
+        yield from modules_in(module) if each.name == "*" and module else (module, f"{module}.{each.name}".rstrip("."))
+    if form.imports_by_name:
+        yield from modules_in(source.module.partition(".")[0])
+
+
+def _absolute(found: Import, source: Source) -> str:
+    try:
+        return importlib.util.resolve_name(
+            found.module, source.module if source.is_package else source.module.rpartition(".")[0]
+        )
+    except ImportError:  # a relative import that leads nowhere, which Python will refuse if it is ever run
+        return ""

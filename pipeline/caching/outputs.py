@@ -14,6 +14,7 @@ from typing import Any
 import filelock
 
 from pipeline.caching.atomic_files import digest, file_digest, read_json_if_whole, write_json
+from pipeline.errors import PipelineError
 
 RECORD = "record.json"
 LOCK = ".lock"
@@ -25,10 +26,12 @@ _CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# This folder is vfib
 
 @dataclass(frozen=True)
 class Record:
+    """The file `record.json` of an output."""
+
     ingredients: dict[str, Any]
     """What the key was made from."""
     stamp: str
-    """New for every build. A key outlives a forced or repaired output, so consumers remember this instead."""
+    """A random mark of this build. An output that is built again keeps its key, but gets a new stamp."""
     consumed: dict[str, str]
     """The stamp of each output that this one was built from."""
     files: dict[str, list[Any]]
@@ -65,7 +68,7 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
 
 
 class Stored:
-    """A key's folder, whoever asked for it. Only `building` and `refresh_times` write."""
+    """An output on disk, known only by its name. `Output` adds what its key was made from, and can build it."""
 
     def __init__(self, cachedir: Path, name: str) -> None:
         self.name = name
@@ -115,6 +118,8 @@ class Stored:
 
 
 class Output(Stored):
+    """The files that a stage stores under one key."""
+
     def __init__(self, cachedir: Path, stage: str, ingredients: dict[str, Any]) -> None:
         self.ingredients, self.key = ingredients, digest(ingredients)
         super().__init__(cachedir, f"{stage}/{self.key}")
@@ -171,3 +176,11 @@ def stored_outputs(cachedir: Path, stage: str) -> list[tuple[Stored, Record]]:
     found = (Stored(cachedir, f"{stage}/{path.parent.name}") for path in (cachedir / stage).glob(f"*/{RECORD}"))
     records = [(stored, record) for stored in found if (record := stored.record())]
     return sorted(records, key=lambda pair: -pair[1].finished)
+
+
+def whole_folder(cachedir: Path, name: str) -> Path:
+    """The folder of an output whose files are all intact."""
+    stored = Stored(cachedir, name)
+    if damage := stored.damage():
+        raise PipelineError(f"{damage}; run the pipeline again to rebuild it")
+    return stored.folder

@@ -3,9 +3,10 @@
 import argparse
 from pathlib import Path
 
-from pipeline.cli.predict import load_predictor
 from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
+from pipeline.progress import say
+from pipeline.runs.recorded import latest_model
 
 USAGE = "(model FILE | features FILE.h5 | features FOLDER) [--overwrite] [--run-workdir DIR]"
 SETTINGS = ("--run-workdir",)
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, settings: Settings) -> None:
-    from pipeline.inference import feature_set
+    from pipeline.inference import feature_export, feature_set
 
     default = (
         "model.safetensors" if options.what == "model" else "features" if options.format == "npy" else "features.h5"
@@ -29,10 +30,13 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
         raise PipelineError(f"{target} exists; choose another name, or pass --overwrite")
     if options.what == "model":
         target.parent.mkdir(parents=True, exist_ok=True)
-        load_predictor(None, settings.vary(run={"device": "cpu"})).save(target)
+        model = latest_model(settings.run.workdir)
+        model.export(target)
+        if any(made["weights"] == "random" for made in model.metadata["extractors"].values()):
+            say("This model was trained on backbones with random weights.")
         print(f"Wrote {target}")
         return
     opened = feature_set.open_features(settings.run.workdir)
     kind = options.format or ("hdf5" if target.suffix.lower() in (".h5", ".hdf5") else "npy")
-    (feature_set.export_hdf5 if kind == "hdf5" else feature_set.export_npy)(opened, target)
+    (feature_export.export_hdf5 if kind == "hdf5" else feature_export.export_npy)(opened, target)
     print(f"Wrote the features of {len(opened):,} clips to {target}")

@@ -5,15 +5,19 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from manifests.formats.plain import timed_records
+from extractors.config import BackboneConfig
+from extractors.streams import all_streams
+from manifests.formats.plain import timed_rows
 from manifests.formats.tables import TABLE_SUFFIXES
 from manifests.formats.times import parse_span
 from manifests.text.words import BLANK
-from manifests.video_files.finder import VideoFinder, list_videos, video_digest
+from manifests.video_files.finder import VideoFinder
+from manifests.video_files.listing import list_videos, video_digest
 from pipeline.caching.atomic_files import csv_text
-from pipeline.config.settings import Settings
+from pipeline.config.settings import Settings, flag
 from pipeline.errors import PipelineError
 from pipeline.progress import say
+from pipeline.runs.recorded import names_in
 
 if TYPE_CHECKING:
     from pipeline.inference.predictor import Answer, Predictor
@@ -21,7 +25,8 @@ if TYPE_CHECKING:
 USAGE = '(VIDEO "He _____ up the steps." | MANIFEST) [options]'
 SETTINGS = (
     *("--run-workdir", "--run-device", "--data-videos", "--data-encoding"),
-    *("--spatial-weights", "--temporal-weights", "--lm-model"),
+    *("--model-variant", "--model-members", "--lm-model"),
+    *(flag(stream, key) for stream in all_streams() for key in ("backbone", "weights", "features")),
 )
 
 
@@ -44,9 +49,16 @@ def load_predictor(model: Path | None, settings: Settings) -> "Predictor":
     if model is None and not settings.run.workdir.is_dir():
         raise PipelineError(f"{settings.run.workdir} does not exist; pass --run-workdir DIR or --model FILE")
     source, moved = model or settings.run.workdir, settings.given["lm"].get("model")
-    predictor = Predictor.load(source, device=settings.run.device, language_model=moved)
-    files = {"spatial": settings.spatial.weights_file, "temporal": settings.temporal.weights_file}
-    predictor.weights_files |= {section: path for section, path in files.items() if path}
+    trusted = names_in(settings.model_dump())
+    predictor = Predictor.load(source, device=settings.run.device, language_model=moved, trusted=trusted)
+    for stream in all_streams():
+        config = settings.of_stream(stream)
+        if config.features:
+            predictor.ready_features[stream] = config.features
+        if isinstance(config, BackboneConfig) and config.weights_file:
+            predictor.weights_files[stream] = config.weights_file
+        if isinstance(config, BackboneConfig) and config.hugging_face_name:
+            predictor.backbone_folders[stream] = config.hugging_face_name
     if predictor.random_weights:
         say("This model was trained on backbones with random weights.")
     return predictor
@@ -101,10 +113,10 @@ def _predict_many(manifest: Path, options: argparse.Namespace, settings: Setting
     from pipeline.inference.predictor import Query
 
     root = settings.data.videos or manifest.parent
-    records = list(timed_records(manifest, settings.data.encoding))
+    rows_asked = list(timed_rows(manifest, settings.data.encoding))
     finder = VideoFinder(list_videos(root), lambda name: video_digest(root / name))
     queries = []
-    for where, cells, start, end in records:
+    for where, cells, start, end in rows_asked:
         if not BLANK.search(cells["sentence"]):
             raise PipelineError(f"{where}: the sentence has no blank; write _____ in place of each missing word")
         name = cells["video"].replace("\\", "/")
@@ -113,7 +125,7 @@ def _predict_many(manifest: Path, options: argparse.Namespace, settings: Setting
     answers = load_predictor(options.model, settings).fill_many(queries)
     items = [
         _as_json(cells["video"], cells["sentence"], start, end, found)
-        for (_, cells, start, end), found in zip(records, answers, strict=True)
+        for (_, cells, start, end), found in zip(rows_asked, answers, strict=True)
     ]
     print(json.dumps(items, indent=1) if options.json else _as_csv(items).rstrip("\n"))
     if errors := [item["error"] for item in items if "error" in item]:

@@ -11,7 +11,7 @@ from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
 from pipeline.runs.cache_usage import registered_runs
 from pipeline.runs.planning import show
-from pipeline.runs.results import recorded_runs
+from pipeline.runs.recorded import recorded_runs
 
 USAGE = "[--json] [--run-workdir DIR]"
 SETTINGS = FOLDERS

@@ -25,7 +25,9 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
     """Exits with 1 if a job has failed or was cancelled."""
     cachedir, workdir = settings.cachedir, settings.run.workdir
     sent = submissions.submissions(cachedir)
-    own = [facts for facts in sent if facts["workdir"] == str(workdir)] if settings.run.cachedir else sent
+    own = (
+        [submission for submission in sent if submission["workdir"] == str(workdir)] if settings.run.cachedir else sent
+    )
     if not own:
         raise PipelineError(f"nothing was submitted from {workdir}; check --run-workdir")
     queued = submissions.queue()

@@ -28,7 +28,7 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
             wanted = " ".join(f"{name}={value}" for name, value in resources.items() if name != "job_name")
             before = ", ".join(dict.fromkeys(earlier.name for earlier in after))
             table.append([stage.label, str(len(parts)), before or "-", wanted])
-        if any(stage.name in slurm.LOCAL_STAGES and not stage.complete() for stage in run.stages):
+        if any(stage.quick and not stage.complete() for stage in run.stages):
             print("The manifest and the blanks would be built here first; then there may be fewer jobs.")
         print_table(table if len(table) > 1 else [["Nothing to submit: every stage is cached."]])
     elif jobs := slurm.submit(run):

@@ -3,15 +3,18 @@
 import argparse
 from pathlib import Path
 
+from extractors.streams import all_streams
+from pipeline.caching.code_key import module_of
 from pipeline.config.settings import Settings
 
 USAGE = "VIDEO [--only spatial|temporal] [--labels FILE] [--spatial-weights FILE] [--temporal-weights FILE]"
-SETTINGS = ("--run-preset", "--spatial-", "--temporal-")
+_STREAMS = {name: stream.source for name, stream in all_streams().items() if stream.source is not None}
+SETTINGS = ("--run-preset", *(f"--{name}-" for name in _STREAMS))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("video", type=Path, metavar="VIDEO", help="a short clip of something that you can name")
-    parser.add_argument("--only", choices=("spatial", "temporal"), help="unset: those whose settings you gave, or both")
+    parser.add_argument("--only", choices=_STREAMS, help="unset: those whose settings you gave, or all")
     parser.add_argument("--labels", type=Path, metavar="FILE", help="class names, one a line; ImageNet's are built in")
 
 
@@ -21,15 +24,17 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
     from extractors.backbones.class_names import top_classes
     from manifests.formats.rows import read_text
 
-    sections = [options.only] if options.only else [name for name in ("spatial", "temporal") if settings.given[name]]
+    sections = [options.only] if options.only else [name for name in _STREAMS if settings.given[name]]
     if not settings.given["run"].get("preset"):  # not the demo's random weights
         settings = settings.vary(run={"preset": "paper"})
     labels = read_text(options.labels, settings.data.encoding).splitlines() if options.labels else []
     clip = decode_clip(options.video)
-    for section in sections or ("spatial", "temporal"):
+    for section in sections or _STREAMS:
         config = getattr(settings, section)
+        if config.is_user_code:
+            module_of(config.backbone)
         print(f"{section}: {config.backbone}, weights {config.weights}")
-        classes = top_classes(load_backbone(config), clip, shots=section == "temporal", labels=labels)
+        classes = top_classes(load_backbone(config), clip, kind=_STREAMS[section], labels=labels)
         for name, probability in classes:
             print(f"  {probability:.3f}  {name}")
         if not classes:

@@ -13,6 +13,7 @@ from luigi.task_register import Register
 from pipeline.config.presets import Values
 from pipeline.config.settings import SECTIONS, Settings, check_names, flag
 from pipeline.errors import PipelineError
+from pipeline.launch.luigi_internals import DeclaredFlag
 
 _LUIGI_SECTIONS = ("core", "resources", "logging")
 """Luigi reads these without a class of that name."""
@@ -32,14 +33,20 @@ class Option(NamedTuple):
 def options() -> Iterator[Option]:
     for section, config in SECTIONS.items():
         for key, field in config.model_fields.items():
-            text = " ".join(field.description.split())
+            text = " ".join(_description(config, key).split())
             literals = (kind for kind in (field.annotation, *get_args(field.annotation)) if get_origin(kind) is Literal)
             if choices := [choice for kind in literals for choice in get_args(kind)]:
                 text += f" Choices: {', '.join(choices)}."
-            if field.default not in (None, ()) and field.annotation is not bool:
+            if not field.is_required() and field.default not in (None, ()) and field.annotation is not bool:
                 default = ",".join(field.default) if isinstance(field.default, tuple) else field.default
                 text += f" Default: {default}."
             yield Option(section, key, text.replace("%", "%%"), field.annotation is bool)
+
+
+def _description(config: Any, key: str) -> str:
+    """A stream that only gives a setting another default need not explain it again."""
+    fields = (getattr(kind, "model_fields", {}).get(key) for kind in config.__mro__)
+    return next((field.description for field in fields if field and field.description), "")
 
 
 def add_flags(parser: argparse.ArgumentParser, shown: tuple[str, ...]) -> None:
@@ -83,18 +90,15 @@ def _read_file() -> Values:
     return given
 
 
-class _Flag(luigi.Parameter):
-    """Only declares the flag to Luigi. `read_settings` parses the values."""
-
-    def __init__(self, option: Option) -> None:
-        super().__init__(default="", description=option.help, always_in_help=True)
-        self._option = option
-
-    def _parser_kwargs(self, param_name: str, task_name: str | None = None) -> dict[str, Any]:
-        return self._option.parser_options()
-
-
 _LUIGI_CONFIGS = [
-    type(section, (luigi.Config,), {option.key: _Flag(option) for option in options() if option.section == section})
+    type(
+        section,
+        (luigi.Config,),
+        {
+            option.key: DeclaredFlag(option.help, option.parser_options())
+            for option in options()
+            if option.section == section
+        },
+    )
     for section in SECTIONS
 ]

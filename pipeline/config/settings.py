@@ -1,6 +1,7 @@
 """All settings of a run as one frozen value. What the user gave beats the preset, which beats the defaults."""
 
 import difflib
+import json
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -9,15 +10,15 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from extractors import DecodeConfig, SpatialConfig, TemporalConfig
+from extractors.config import StreamConfig
+from extractors.streams import all_streams
 from manifests import BlanksConfig, DataConfig
-from models import VARIANTS, LanguageModelConfig, ModelConfig, TrainConfig
-from models.methods.variants import ENSEMBLE
+from models import LanguageModelConfig, ModelConfig, TrainConfig
+from models.methods.variants import ENSEMBLE, check_variant_name, find_variant, is_user_code
+from pipeline.caching.code_key import module_of
 from pipeline.config.presets import LANGUAGE_MODEL_RECIPE, PRESETS, Values
 from pipeline.errors import PipelineError
 
-StageName = Literal[
-    "BuildManifest", "DecodeClips", "ExtractSpatial", "ExtractTemporal", "BuildBlanks", "Train", "Evaluate", "Report"
-]
 _PATHS = {"run": ("workdir", "cachedir"), "data": ("annotations", "videos")}
 
 
@@ -46,10 +47,10 @@ class RunConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings
     """auto, cpu, cuda or cuda:N."""
     cores: int | None = Field(default=None, ge=1)
     """CPU cores to use, shared among Luigi's workers. Unset: all that this job was given."""
-    force: tuple[StageName, ...] = ()
-    """Redo this stage (or several, separated by commas) and whatever consumed it."""
+    force: tuple[str, ...] = ()
+    """Redo this stage, such as Train (or several, separated by commas), and whatever consumed it."""
     retry_failed: bool = False
-    """Try every failed clip again, not only those with a passing fault."""
+    """Try every failed clip again, not only those with a temporary fault."""
     as_of: datetime | None = None
     """What was built after this time is not forced or retried again. Give all jobs of a batch the same. Unset: now."""
     part: Part | None = None
@@ -84,9 +85,7 @@ class EvaluateConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docst
     @field_validator("compare")
     @classmethod
     def _known_variants(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        if not set(names) <= {*VARIANTS, ENSEMBLE}:
-            raise ValueError(f"choose from {', '.join([*VARIANTS, ENSEMBLE])}")
-        return names
+        return tuple(map(check_variant_name, names))
 
 
 class SlurmConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
@@ -108,8 +107,8 @@ class SlurmConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrin
     """Into how many parts, at most, each video stage is cut."""
 
 
-class Settings(BaseModel, frozen=True, extra="forbid"):
-    """Make one with `Settings.resolve`."""
+class Settings(BaseModel, frozen=True, extra="allow"):
+    """Make one with `Settings.resolve`. Each further stream adds a section of its own name."""
 
     run: RunConfig
     data: DataConfig
@@ -133,21 +132,44 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
         has_data = any(explicit["data"].get(key) for key in _PATHS["data"])
         name = explicit["run"].get("preset") or ("paper" if has_data else "demo")
         preset = _merge({"run": {"preset": name, "workdir": Path("work").absolute()}}, PRESETS.get(name, {}))
-        variant = VARIANTS.get(_merge(preset, explicit)["model"].get("variant", ""))
-        recipe = LANGUAGE_MODEL_RECIPE if variant and variant.uses_language_model else {}
-        values = _merge(preset, recipe, explicit)
+        chosen = _validate("model", _merge(preset, explicit)["model"])
+        values = _merge(preset, LANGUAGE_MODEL_RECIPE if _uses_language_model(chosen.variant) else {}, explicit)
         values["run"]["preset"] = name
-        try:
-            return cls.model_validate({**values, "given": explicit})
-        except ValidationError as error:
-            problem = error.errors()[0]
-            section, key = map(str, problem["loc"][:2])
-            advice = problem["msg"].removeprefix("Value error, ")
-            raise PipelineError(f"{flag(section, key)} ([{section}] {key}) is {problem['input']!r}: {advice}") from None
+        return cls(**{section: _validate(section, values[section]) for section in SECTIONS}, given=explicit)
 
     def vary(self, **changes: Mapping[str, Any]) -> "Settings":
         """These settings with a few more given."""
+        check_names(changes)
         return Settings.resolve(**_merge(self.given, {"run": {"workdir": self.run.workdir}}, changes))
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> "Settings":
+        """As `vary`, where a section may also be a whole config, such as `update={"train": TrainConfig(epochs=3)}`."""
+        update = update or {}
+        check_names(dict.fromkeys(update, ()))
+        changes = {}
+        for section, value in update.items():
+            if isinstance(value, SECTIONS[section]):
+                changes[section] = _differences(value, getattr(self, section))
+            elif isinstance(value, Mapping):
+                changes[section] = dict(value)
+            else:
+                raise PipelineError(f"the update of [{section}] must be a {SECTIONS[section].__name__} or a dict")
+        varied = self.vary(**changes)
+        # Another variant or preset brings other defaults, which must not displace a config that was given whole.
+        whole = {section: value for section, value in update.items() if isinstance(value, BaseModel)}
+        return varied.vary(
+            **{section: _differences(value, getattr(varied, section)) for section, value in whole.items()}
+        )
+
+    def to_json(self) -> str:
+        """`Settings.resolve(**json.loads(text))` gives these settings back, in any folder."""
+        return json.dumps(_merge(self.given, {"run": {"workdir": self.run.workdir}}), sort_keys=True, default=str)
+
+    def __hash__(self) -> int:
+        return hash(self.to_json())
+
+    def of_stream(self, name: str) -> StreamConfig:
+        return getattr(self, name)
 
     @property
     def cachedir(self) -> Path:
@@ -158,7 +180,15 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
         return self.data.annotations is None and self.data.videos is None
 
 
-SECTIONS: dict[str, Any] = {name: field.annotation for name, field in Settings.model_fields.items() if name != "given"}
+def _sections() -> dict[str, Any]:
+    sections = {name: field.annotation for name, field in Settings.model_fields.items() if name != "given"}
+    for name, stream in all_streams().items():
+        if sections.setdefault(name, stream.config) is not stream.config or hasattr(Settings, name) or name == "given":
+            raise PipelineError(f"a stream cannot be named {name}, since the settings use that name; rename it")
+    return sections
+
+
+SECTIONS = _sections()
 
 
 def flag(section: str, key: str) -> str:
@@ -175,6 +205,25 @@ def check_names(given: Mapping[str, Iterable[str]], source: str = "") -> None:
                 raise PipelineError(f"{source}[{section}] has no setting {key!r}; {_suggest(key, known)}")
 
 
+def _validate(section: str, values: Mapping[str, Any]) -> Any:
+    try:
+        return SECTIONS[section].model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key, advice = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
+        raise PipelineError(f"{flag(section, key)} ([{section}] {key}) is {problem['input']!r}: {advice}") from None
+
+
+def _uses_language_model(variant: str) -> bool:
+    if is_user_code(variant):
+        module_of(variant)
+    return variant != ENSEMBLE and find_variant(variant).uses_language_model
+
+
+def _differences(config: BaseModel, other: BaseModel) -> dict[str, Any]:
+    return {key: value for key, value in config if value != getattr(other, key, None)}
+
+
 def _suggest(name: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(name.lower(), list(known), n=1)
     return f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
@@ -187,10 +236,15 @@ def _merge(*layers: Mapping[str, Mapping[str, Any]]) -> Values:
 def _with_absolute_paths(values: Values) -> Values:
     """So that a job that starts in another folder finds the same files."""
     paths = [(section, key) for section, keys in _PATHS.items() for key in keys if values[section].get(key)]
-    for stream in ("spatial", "temporal"):
-        if values[stream].get("weights", "random") not in ("pretrained", "random"):
-            paths.append((stream, "weights"))
-    if (name := values["lm"].get("model")) and Path(name).expanduser().is_dir():
+    for name, stream in all_streams().items():
+        paths += [(name, "features")] if values[name].get("features") else []
+        paths += [(name, "weights")] if values[name].get("weights", "random") not in ("pretrained", "random") else []
+        backbone = str(values[name].get("backbone", ""))
+        folder = Path(backbone.removeprefix("hf/")).expanduser()
+        built_in = backbone in getattr(stream.config, "built_in", ()) or backbone.startswith("timm/")
+        if backbone and not built_in and folder.is_dir():
+            values[name]["backbone"] = f"hf/{folder.absolute()}"
+    if (language_model := values["lm"].get("model")) and Path(language_model).expanduser().is_dir():
         paths.append(("lm", "model"))
     for section, key in paths:
         values[section][key] = str(Path(values[section][key]).expanduser().absolute())

@@ -1,38 +1,32 @@
 """A trained model that answers questions about new clips."""
 
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from extractors import DecodeConfig, SpatialConfig, TemporalConfig, VideoError
-from extractors.backbones import Backbone, load_backbone
-from extractors.backbones.batch_runner import Runner
-from extractors.extraction import extract_shard
-from extractors.stores.frame_store import write_frames
-from extractors.video.messages import Video
-from extractors.video.pool import DecoderPool
-from extractors.video.sampling import Span
+from extractors import VideoError
+from extractors.streams import stream_with_view
 from manifests.text.words import BLANK, clean_sentence
-from models import VARIANTS
-from models.learning.devices import threads_for
-from models.learning.scoring import predict_together
-from models.methods.model_file import load_networks, save_networks
-from models.metrics.evaluation import TOP, top_answers
+from models.learning.feature_bank import FeatureBank
+from models.methods.base import Method, answer_together, torch_threads
+from models.methods.model_file import load_methods, save_methods
+from models.methods.network_method import as_method
+from models.methods.rankings import TOP
+from models.methods.variants import find_variant, is_user_code
 from models.networks.network import Network
 from models.questions import ask
-from pipeline.caching.atomic_files import file_digest, read_json
+from pipeline.caching.code_key import module_of
+from pipeline.config.settings import flag
 from pipeline.errors import PipelineError
-from pipeline.inference.feature_set import whole_folder
+from pipeline.inference.new_clips import FeatureMaker, NewClip, warn_if_edited
 from pipeline.launch import machine
-from pipeline.runs.results import recorded_runs
-from pipeline.stages.extract_features import section_of
+from pipeline.runs.recorded import latest_model
+from pipeline.stages.decode_clips import FRAMES_FILE
 from pipeline.stages.learning import open_bank
-from pipeline.stages.train_model import MODEL_FILE
+from vfib_moves import renamed
 
 _QUERIES_AT_ONCE = 256
 
@@ -52,59 +46,75 @@ class Answer(NamedTuple):
     """The best first."""
     probabilities: list[float]
     attention: dict[str, np.ndarray]
-    """Weights over `grid` and `shots`, where the model has that attention."""
+    """Weights over the steps of each view that the model attended to, such as `grid` and `shots`."""
 
     @property
     def word(self) -> str:
         return self.words[0]
 
 
+@renamed(networks="methods", facts="metadata")
 class Predictor:
-    def __init__(self, networks: list[Network], facts: dict[str, Any], device: str = "auto") -> None:
-        """`facts` has `mode`, `temperature`, `extractors` and `weights_files`, as an exported file does."""
+    def __init__(
+        self,
+        methods: Sequence[Method | Network],
+        metadata: dict[str, Any],
+        device: str = "auto",
+        trusted: Collection[str] = (),
+    ) -> None:
+        """`metadata` has `mode`, `temperature`, `extractors` and `weights_files`, as an exported file does."""
         gpus = machine.gpus(device)
         self._device = f"cuda:{gpus[0]}" if gpus else "cpu"
-        self._networks, self._facts = [network.to(self._device) for network in networks], facts
-        self._streams = {stream for network in networks for stream in VARIANTS[network.blueprint.model.variant].streams}
-        self.weights_files: dict[str, str] = dict(facts["weights_files"])
-        """Where the `spatial` and `temporal` backbones' files are, if the model was trained with local ones."""
+        self.methods, self.metadata = list(map(as_method, methods)), metadata
+        variants = (find_variant(method.blueprint.model.variant) for method in self.methods)
+        self._stream_of = {view: stream_with_view(view) for variant in variants for view in variant.views}
+        streams = {stream.name: stream for stream in self._stream_of.values()}
+        self._features = FeatureMaker([streams[name] for name in sorted(streams)], metadata, self._device, trusted)
+        self.backbone_folders = self._features.backbone_folders
+        """By stream, where its Hugging Face model is, if the model was trained with a local folder."""
+        self.ready_features = self._features.ready_features
+        """By stream, a folder or HDF5 file to take the clips' features from, in place of their videos."""
+
+    @property
+    def weights_files(self) -> dict[str, str]:
+        """By stream, where its backbone's file is, if the model was trained with a local one."""
+        return self._features.weights_files
+
+    @weights_files.setter
+    def weights_files(self, files: dict[str, str]) -> None:
+        self._features.weights_files = files
 
     @classmethod
-    def load(cls, path: str | Path, *, device: str = "auto", language_model: str | None = None) -> "Predictor":
-        """From an exported file, or the latest model of a work folder. `language_model` is that model's folder here."""
-        path = Path(path).absolute()
-        if path.is_dir():
-            return cls._from_workdir(path, device, language_model)
-        networks, facts = load_networks(path, language_model)
-        if "extractors" not in facts:
+    def load(
+        cls, path: str | Path, *, device: str = "auto", language_model: str | None = None, trusted: Collection[str] = ()
+    ) -> "Predictor":
+        """From an exported file, or the latest model of a work folder. `language_model` is that model's folder here.
+
+        A `package.module:NAME` that an exported file names is imported only if it is among the `trusted` names.
+        """
+        path, trusted = Path(path).absolute(), [trusted] if isinstance(trusted, str) else list(trusted)
+        model = latest_model(path) if path.is_dir() else None
+        trusted += model.names if model else []
+        for reference in filter(is_user_code, trusted):
+            module_of(reference)
+        loaded = [
+            load_methods(file, language_model, trusted=trusted) for file in (model.member_files if model else [path])
+        ]
+        metadata = model.metadata if model else loaded[0][1]
+        if "extractors" not in metadata:
             raise PipelineError(f"{path} does not say how to read videos; write it with `vfib export model`")
-        return cls(networks, facts, device)
-
-    @classmethod
-    def _from_workdir(cls, workdir: Path, device: str, language_model: str | None) -> "Predictor":
-        run = next((run for run in recorded_runs(workdir) if run["model"]), None)
-        if run is None:
-            raise PipelineError(f"{workdir} has no trained model; run RunAll there first, or pass --model FILE")
-        model, cachedir = run["model"], workdir / run["cachedir"]
-        paths = [whole_folder(cachedir, name) / MODEL_FILE for name in model["members"]]
-        networks = [network for path in paths for network in load_networks(path, language_model)[0]]
-        metrics = read_json(whole_folder(cachedir, model["evaluation"]) / "metrics.json") if len(paths) > 1 else {}
-        extractors = {section: made["settings"] for section, made in run["features"].items()}
-        files = {
-            name: run["settings"][name]["weights"]
-            for name, made in extractors.items()
-            if made["weights"].startswith("file ")
-        }
-        facts = {"mode": model["mode"], "temperature": metrics.get("temperature", 1.0)}
-        return cls(networks, facts | {"extractors": extractors, "weights_files": files}, device)
+        for reference, digest in metadata.get("user_code", {}).items():
+            if reference in trusted:
+                warn_if_edited(reference, digest)
+        return cls([method for methods, _ in loaded for method in methods], metadata, device, trusted)
 
     def save(self, path: str | Path) -> None:
         """One safetensors file that needs no work folder."""
-        save_networks(Path(path), self._networks, **self._facts)
+        save_methods(Path(path), self.methods, **self.metadata)
 
     @property
     def random_weights(self) -> bool:
-        return any(self._facts["extractors"][section]["weights"] == "random" for section in self._sections)
+        return self._features.random_weights
 
     def fill(
         self,
@@ -122,7 +132,7 @@ class Predictor:
             if isinstance(answers, VideoError):
                 raise answers
             if figure:
-                _draw(Path(scratch, "frames.h5"), answers, Path(figure))
+                self._draw(Path(scratch, FRAMES_FILE), answers, Path(figure))
         return answers
 
     def fill_many(self, queries: Sequence[Query], *, top: int = TOP) -> Iterator[list[Answer] | VideoError]:
@@ -135,73 +145,52 @@ class Predictor:
 
     def _fill(self, queries: Sequence[Query], top: int, scratch: Path) -> list[list[Answer] | VideoError]:
         pieces = [_pieces(query.sentence) for query in queries]
-        places = [(Path(query.video), query.start, query.end) for query in queries]
-        clips = {place: str(number) for number, place in enumerate(dict.fromkeys(places))}
-        files, reasons = self._extract(clips, scratch)
+        asked = [NewClip(Path(query.video), query.start, query.end) for query in queries]
+        ids = {clip: str(number) for number, clip in enumerate(dict.fromkeys(asked))}
+        reasons = self._features.store(ids, scratch)
         results: list[list[Answer] | VideoError] = [
-            VideoError(f"{place[0]}: {reasons[clips[place]]}") if clips[place] in reasons else [] for place in places
+            VideoError(f"{clip.video}: {reasons[ids[clip]]}") if ids[clip] in reasons else [] for clip in asked
         ]
         readable = [at for at, result in enumerate(results) if isinstance(result, list)]
         questions = [
-            question for at in readable for question in ask(pieces[at], clips[places[at]], at, self._facts["mode"])
+            question for at in readable for question in ask(pieces[at], ids[asked[at]], at, self.metadata["mode"])
         ]
         if not questions:
             return results
+        files = {view: [scratch / stream.name] for view, stream in self._stream_of.items()}
         bank = open_bank(files, [question.clip_id for question in questions], self._device)
-        with threads_for(self._networks, machine.available_cores()):
-            scores_BV, attention = predict_together(self._networks, questions, bank)
-        probabilities_BK, best_BK = top_answers(scores_BV, self._facts["temperature"], top)
-        for row, question in enumerate(questions):
-            words = [self._networks[0].blueprint.answers[at] for at in best_BK[row].tolist()]
+        self._check_widths(bank)
+        with torch_threads(max(method.threads(machine.available_cores()) for method in self.methods)):
+            rankings = answer_together(self.methods, questions, bank).at_temperature(self.metadata["temperature"])
+        for row, (question, best) in enumerate(zip(questions, rankings.top(top), strict=True)):
             answers = results[question.sentence]
             assert isinstance(answers, list)
-            looked_at = {name: weights[row].numpy() for name, weights in attention.items()}
-            answers.append(Answer(words, probabilities_BK[row].tolist(), looked_at))
+            attention = {view: weights[row].numpy() for view, weights in rankings.attention.items()}
+            answers.append(Answer(list(best), list(best.values()), attention))
         return results
 
-    def _extract(
-        self, clips: dict[tuple[Path, float | None, float | None], str], scratch: Path
-    ) -> tuple[dict[str, list[Path]], dict[str, str]]:
-        """Through the same stores as in training, JPEG round trip included. Returns them, and why clips failed."""
-        if not self._streams:
-            return {}, {}
-        spans = defaultdict(list)
-        for (path, start, end), clip_id in clips.items():
-            spans[path].append(Span(clip_id, start, end))
-        made = {key: value for settings in self._facts["extractors"].values() for key, value in settings.items()}
-        config = DecodeConfig(**{key: made[key] for key in ("fps", "frames") if key in made})
-        cores, frames = machine.available_cores(), scratch / "frames.h5"
-        with DecoderPool(config, [None] * min(cores, len(spans))) as pool:
-            failures = write_frames(frames, pool.decode([Video(*item) for item in spans.items()]))
-        if len(failures) < len(clips):
-            for section, backbone in self._backbones.items():
-                with Runner(backbone, self._device, cores) as runner:
-                    extract_shard(runner, frames, scratch / section, shots=section == "temporal")
-        files = {stream: [scratch / section_of(stream)] for stream in self._streams}
-        return files, {failure.clip_id: failure.reason for failure in failures}
+    def _check_widths(self, bank: FeatureBank) -> None:
+        for view, width in (item for method in self.methods for item in method.blueprint.widths.items()):
+            if bank.widths.get(view, width) != width:
+                stream = self._stream_of[view].name
+                setting = "features" if stream in self.ready_features else "backbone"
+                raise PipelineError(
+                    f"this model was trained on {stream} features of {width} numbers, and these have "
+                    f"{bank.widths[view]}; check {flag(stream, setting)}"
+                )
 
-    @property
-    def _sections(self) -> list[str]:
-        return sorted(set(map(section_of, self._streams)))
+    def _draw(self, frames: Path, answers: list[Answer], path: Path) -> None:
+        from pipeline.report.attention import DRAWN_VIEWS, attention_picture, save_sheet
 
-    @cached_property
-    def _backbones(self) -> dict[str, Backbone]:
-        backbones = {}
-        for section in self._sections:
-            settings = dict(self._facts["extractors"][section])
-            if settings["weights"].startswith("file "):
-                path = Path(self.weights_files[section])
-                if not path.is_file() or f"file {file_digest(path)}" != settings["weights"]:
-                    raise PipelineError(
-                        f"{path} is missing, or is not the {section} weights file that this model was trained with; "
-                        f"pass --{section}-weights FILE"
-                    )
-                settings["weights"] = str(path)
-            kind = TemporalConfig if section == "temporal" else SpatialConfig
-            backbones[section] = load_backbone(
-                kind(**{key: settings[key] for key in settings.keys() & kind.model_fields})
-            )
-        return backbones
+        if not (drawable := DRAWN_VIEWS & answers[0].attention.keys()):
+            raise PipelineError("this model has no attention to draw; leave out --figure, or train the variant full")
+        if not (views := {view for view in drawable if self._stream_of[view].name not in self.ready_features}):
+            raise PipelineError("ready features have no pictures to draw on; leave out --figure")
+        pictures = [attention_picture(frames, "0", {view: each.attention[view] for view in views}) for each in answers]
+        captions = [
+            f"blank {number}: {answer.word} ({answer.probabilities[0]:.0%})" for number, answer in enumerate(answers, 1)
+        ]
+        save_sheet(pictures, captions, path)
 
 
 def _pieces(sentence: str) -> tuple[str, ...]:
@@ -209,14 +198,3 @@ def _pieces(sentence: str) -> tuple[str, ...]:
     if len(pieces) < 2:
         raise PipelineError(f"{sentence!r} has no blank; write _____ in place of each missing word")
     return pieces
-
-
-def _draw(frames: Path, answers: list[Answer], path: Path) -> None:
-    from pipeline.report.attention import attention_picture, save_sheet
-
-    if not answers[0].attention:
-        raise PipelineError("this model has no attention to draw; leave out --figure, or train the variant full")
-    captions = [
-        f"blank {number}: {answer.word} ({answer.probabilities[0]:.0%})" for number, answer in enumerate(answers, 1)
-    ]
-    save_sheet([attention_picture(frames, "0", answer.attention) for answer in answers], captions, path)

@@ -1,4 +1,4 @@
-"""How `luigi --module pipeline` behaves, with or without a luigi.cfg. Importing `pipeline` changes nothing.
+"""How `luigi --module pipeline` behaves, with or without a luigi.cfg. Without that command, none of this acts.
 
 Left alone, Luigi exits 0 after a failure, logs at debug level, wants a central scheduler, prints a traceback for
 every error, and lets `local_scheduler = true` override `--scheduler-url` without a word.
@@ -12,14 +12,16 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import luigi
 from luigi.cmdline_parser import CmdlineParser
+from luigi.task_register import Register
 
 from pipeline.errors import EXPECTED_ERRORS, PipelineError, describe
+from pipeline.launch import luigi_internals
+from pipeline.launch.luigi_build import Build, opened
 from pipeline.progress import say
 from pipeline.runs import cache_usage, results
 from pipeline.tasks import PipelineTask
@@ -32,7 +34,7 @@ _DEFAULTS = {
 _SCHEDULER_OPTIONS = ("scheduler_url", "scheduler_host", "scheduler_port")
 _LONGEST_WAIT_SECONDS = 30
 # Imported before Luigi forks, or each task would spend seconds on them. None of them starts CUDA.
-_SLOW_IMPORTS = ("pipeline.stages.learning", "extractors.extraction", "extractors.backbones.timm_models")
+_SLOW_IMPORTS = ("pipeline.stages.scoring", "extractors.extraction", "extractors.backbones.timm_models")
 
 
 def install_under_luigi_command() -> None:
@@ -46,18 +48,16 @@ def install_under_luigi_command() -> None:
         for key, value in values.items():
             if not config.has_option(section, key):
                 config.set(section, key, value)
-    logging.getLogger("luigi-interface").addFilter(_is_unexpected)
-    PipelineTask.event_handler(luigi.Event.FAILURE)(partial(_report_and_stop, os.getpid()))
-    luigi.interface._run = partial(_run, luigi.interface._run)
+    logging.getLogger("luigi-interface").addFilter(_is_not_about_the_scheduler)
+    PipelineTask.event_handler(luigi.Event.FAILURE)(partial(_stop, os.getpid()))
+    luigi_internals.wrap_command(_run)
 
 
-def _is_unexpected(record: logging.LogRecord) -> bool:
-    return not (record.exc_info and isinstance(record.exc_info[1], (*EXPECTED_ERRORS, luigi.rpc.RPCError)))
+def _is_not_about_the_scheduler(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], luigi.rpc.RPCError))
 
 
-def _report_and_stop(main_process: int, task: PipelineTask, error: BaseException) -> None:
-    if isinstance(error, EXPECTED_ERRORS):
-        say(f"error: {task.get_task_family()}: {describe(error)}")
+def _stop(main_process: int, task: PipelineTask, error: BaseException) -> None:
     os.kill(main_process, signal.SIGUSR1)  # Luigi's way to finish what is running and start nothing new
 
 
@@ -65,27 +65,22 @@ def _run(luigi_run: Callable[..., Any], arguments: list[str], *more: Any, **opti
     try:
         with CmdlineParser.global_instance(arguments) as parser:
             central = _choose_scheduler(parser.known_args)
-            task = parser.get_task_obj()
-        if not isinstance(task, PipelineTask):
-            return luigi_run(arguments, *more, **options)
-        result = _run_task(task, central, arguments)
+            if issubclass(Register.get_task_cls(parser.known_args.root_task), PipelineTask):
+                with opened(Build(int(luigi.interface.core().workers), central)) as build:
+                    build.asked_for.append(task := parser.get_task_obj())
+                    return _run_task(task, central)
+        return luigi_run(arguments, *more, **options)  # a user's own task, which may require ours
     except EXPECTED_ERRORS as error:
         sys.exit(f"error: {describe(error)}")
     except KeyboardInterrupt:
         say("Interrupted. Finished work is kept: run the same command to go on.")
         sys.exit(130)
-    return result
 
 
-def _run_task(task: PipelineTask, central: bool, arguments: list[str]) -> Any:
+def _run_task(task: PipelineTask, central: bool) -> Any:
     run = task.pipeline_run
-    run.context.workers = task.workers = _workers(arguments)
-    task.central = central
-    for notice in run.check():
-        say(notice)
-    with ExitStack() as stack:
-        stack.enter_context(CmdlineParser.global_instance(arguments))
-        stack.enter_context(cache_usage.lease(run))
+    run.check_flags()
+    with cache_usage.lease(run):
         if task.complete():
             say("Nothing to run: every stage is cached.")
         elif task.workers > 1 and any(stage.uses_gpu for stage in run.stages):
@@ -104,7 +99,7 @@ def _work(task: PipelineTask, central: bool) -> Any:
         # The last round starts from a complete task: Luigi counts what another worker finished as not run.
         last_round = not central or task.complete()
         try:
-            result = luigi.interface._schedule_and_run([task])
+            result = luigi_internals.schedule_and_run([task])
         except luigi.rpc.RPCError as error:
             raise PipelineError(f"the central scheduler cannot be reached ({error}); start luigid") from None
         if last_round or _failed(result):
@@ -116,11 +111,6 @@ def _work(task: PipelineTask, central: bool) -> Any:
 
 def _failed(result: Any) -> bool:
     return bool(result.status.name.startswith(("FAILED", "SCHEDULING")))
-
-
-def _workers(arguments: list[str]) -> int:
-    with CmdlineParser.global_instance(arguments):
-        return int(luigi.interface.core().workers)
 
 
 def _choose_scheduler(flags: Any) -> bool:

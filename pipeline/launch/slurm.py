@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import submitit
 
 from pipeline.caching.atomic_files import read_json, write_json
-from pipeline.caching.code_key import whole_code_digest
+from pipeline.caching.code_key import CodeKey, whole_code_digest
 from pipeline.config.settings import Part, Settings
 from pipeline.errors import EXPECTED_ERRORS, PipelineError, describe
 from pipeline.launch import submissions
@@ -20,9 +20,8 @@ from pipeline.launch.submissions import SUBMISSION_FILE
 from pipeline.runs import building, cache_usage
 from pipeline.runs.run import Run
 from pipeline.stages.base import Goal, ManifestPendingError, Stage
+from vfib_moves import renamed
 
-LOCAL_STAGES = ("BuildManifest", "BuildBlanks")
-"""These are quick, find bad input, and decide which jobs there are, so they run before anything is sent."""
 _MAX_REQUEUES_AFTER_TIMEOUT = 100
 
 
@@ -40,9 +39,9 @@ def groups(run: Run) -> list[Group]:
     config, found = run.settings.slurm, []
     sent: dict[str, list[Stage]] = {}
     for stage in run.stages:
-        after = list(dict.fromkeys(before for upstream in stage.upstream for before in sent[upstream.identity]))
-        sent[stage.identity] = after
-        if stage.name in LOCAL_STAGES or isinstance(stage, Goal) or stage.complete():
+        after = list(dict.fromkeys(before for upstream in stage.upstream for before in sent[upstream.id]))
+        sent[stage.id] = after
+        if stage.quick or isinstance(stage, Goal) or run.complete(stage):
             continue
         parts: list[Part | None] = [None]
         if stage.sharded:
@@ -50,12 +49,12 @@ def groups(run: Run) -> list[Group]:
                 total = min(config.array_width, len(stage.outputs))
             except ManifestPendingError:  # only in a dry run
                 total = config.array_width
-            parts = [part for number in range(1, total + 1) if not stage.complete(part := Part(number, total))]
+            parts = [part for number in range(1, total + 1) if not run.complete(stage, part := Part(number, total))]
         found.append(Group(stage, parts, after, _options(run.settings, stage)))
-        sent[stage.identity] = [stage]
-    if found and (found[-1].stage.sharded or sent[run.target.identity] != [found[-1].stage]):
+        sent[stage.id] = [stage]
+    if found and (found[-1].stage.sharded or sent[run.target.id] != [found[-1].stage]):
         last = Goal(run.context, [run.target], {}, "results")
-        found.append(Group(last, [None], sent[run.target.identity], _options(run.settings, last)))
+        found.append(Group(last, [None], sent[run.target.id], _options(run.settings, last)))
     return found
 
 
@@ -74,11 +73,12 @@ def _options(settings: Settings, stage: Stage) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+@renamed(identity="stage_id")
 class Job:
     """What a node runs. submitit calls `checkpoint` when the job is preempted or nearly out of time."""
 
-    def __init__(self, folder: Path, number: int, identity: str | None, part: Part | None, finishes: bool) -> None:
-        self.folder, self.number, self.identity, self.part, self.finishes = folder, number, identity, part, finishes
+    def __init__(self, folder: Path, number: int, stage_id: str | None, part: Part | None, finishes: bool) -> None:
+        self.folder, self.number, self.stage_id, self.part, self.finishes = folder, number, stage_id, part, finishes
 
     def checkpoint(self) -> submitit.helpers.DelayedSubmission:
         return submitit.helpers.DelayedSubmission(self)  # the cache holds all the state
@@ -95,21 +95,30 @@ class Job:
         write_json(outcome, {"error": None})
 
     def _work(self) -> None:
-        facts, code = read_json(self.folder / SUBMISSION_FILE), whole_code_digest()
-        if changed := sorted({path for path, _ in facts["code"].items() ^ code.items()}):
-            raise PipelineError(f"{', '.join(changed[:3])} changed since the submission; run `vfib submit` again")
-        run = Run(Settings.resolve(**facts["settings"]), facts["goal"])
-        if run.id != facts["run"]:
+        submission = read_json(self.folder / SUBMISSION_FILE)
+        _refuse_other_code(submission["code"], whole_code_digest())
+        run = Run(Settings.resolve(**submission["settings"]), submission["goal"])
+        _refuse_other_code(submission["user_code"], _user_code(run))
+        if run.id != submission["run"]:
             raise PipelineError(
                 "the annotations, videos or weights changed since the submission; run `vfib submit` again"
             )
-        for stage in (stage for stage in run.stages if stage.identity == self.identity):
+        for stage in (stage for stage in run.stages if stage.id == self.stage_id):
             # Slurm takes an array element that was cancelled while it waited for one that succeeded.
             if not stage.sharded and (late := [before.label for before in stage.upstream if not before.complete()]):
                 raise PipelineError(f"{late[0]} is unfinished, as after a cancelled job; run `vfib submit` again")
             building.execute(run, stage, self.part, prepared=True)
         if self.finishes:
             building.finish(run)
+
+
+def _user_code(run: Run) -> dict[str, str]:
+    return CodeKey(user=(module for stage in run.stages for module in stage.code_key.user_modules)).files
+
+
+def _refuse_other_code(submitted: dict[str, str], now: dict[str, str]) -> None:
+    if changed := sorted({path for path, _ in submitted.items() ^ now.items()}):
+        raise PipelineError(f"{', '.join(changed[:3])} changed since the submission; run `vfib submit` again")
 
 
 def submit(run: Run) -> list[dict[str, Any]]:
@@ -120,7 +129,7 @@ def submit(run: Run) -> list[dict[str, Any]]:
         )
     with cache_usage.lease(run):
         for stage in run.stages:
-            if stage.name in LOCAL_STAGES and not stage.complete():
+            if stage.quick and not stage.complete():
                 building.execute(run, stage)
         cache_usage.register(run)
         building.check_before_slow_work(run)
@@ -135,8 +144,8 @@ def _take_over(run: Run) -> dict[tuple[str, str], dict[str, Any]]:
     queued, running, waiting = submissions.queue(), {}, []
     if queued is None:
         raise PipelineError("squeue does not answer; is Slurm up?")
-    for facts in submissions.submissions(run.settings.cachedir):
-        for job in facts["jobs"] if (facts["run"], facts["goal"]) == (run.id, run.goal) else ():
+    for submission in submissions.submissions(run.settings.cachedir):
+        for job in submission["jobs"] if (submission["run"], submission["goal"]) == (run.id, run.goal) else ():
             state = submissions.state_of(run.settings.cachedir, job, queued)
             if state == "running" and not run.settings.run.force:
                 running[job["identity"], job["part"]] = job
@@ -152,20 +161,20 @@ def _send(run: Run, todo: list[Group], running: dict[tuple[str, str], dict[str, 
     # The time is fixed here, so that a requeued job does not force or retry what it has already redone.
     settings = run.settings.vary(run={"as_of": datetime.fromtimestamp(run.context.as_of, UTC).isoformat()})
     jobs: list[dict[str, Any]] = []
-    facts = {"run": run.id, "goal": run.goal, "workdir": str(settings.run.workdir), "submitted": time.time()}
-    facts |= {"settings": settings.given, "code": whole_code_digest(), "jobs": jobs}
-    write_json(folder / SUBMISSION_FILE, facts)
+    submission = {"run": run.id, "goal": run.goal, "workdir": str(settings.run.workdir), "submitted": time.time()}
+    submission |= {"settings": settings.given, "code": whole_code_digest(), "user_code": _user_code(run), "jobs": jobs}
+    write_json(folder / SUBMISSION_FILE, submission)
     for group in todo:
-        stage, before = group.stage, {stage.identity for stage in group.after}
+        stage, before = group.stage, {stage.id for stage in group.after}
         after = [job["id"] for job in jobs if job["identity"] in before]
-        keys = {part: (stage.identity, str(part or "")) for part in group.parts}
+        keys = {part: (stage.id, str(part or "")) for part in group.parts}
         jobs += [running[key] for key in keys.values() if key in running]
         new = [part for part, key in keys.items() if key not in running]
-        calls = [Job(folder, len(jobs) + at, stage.identity, part, group is todo[-1]) for at, part in enumerate(new)]
+        calls = [Job(folder, len(jobs) + at, stage.id, part, group is todo[-1]) for at, part in enumerate(new)]
         for call, job_id in zip(calls, _sbatch(folder, group.options, calls, after), strict=True):
             place = {"id": job_id, "folder": folder.name, "number": call.number}
-            jobs.append(place | {"label": stage.label, "identity": stage.identity, "part": str(call.part or "")})
-        write_json(folder / SUBMISSION_FILE, facts)
+            jobs.append(place | {"label": stage.label, "identity": stage.id, "part": str(call.part or "")})
+        write_json(folder / SUBMISSION_FILE, submission)
     return jobs
 
 

@@ -17,7 +17,7 @@ _GONE = (
 def submissions(cachedir: Path) -> list[dict[str, Any]]:
     """The newest first."""
     found = map(read_json_if_whole, (cachedir / "slurm").glob(f"*/{SUBMISSION_FILE}"))
-    return sorted(filter(None, found), key=lambda facts: -facts["submitted"])
+    return sorted(filter(None, found), key=lambda submission: -submission["submitted"])
 
 
 def queue() -> dict[str, str] | None:
@@ -48,5 +48,7 @@ def active_runs(cachedir: Path) -> set[str]:
     sent = submissions(cachedir)
     queued = queue() if sent else None
     return {
-        facts["run"] for facts in sent if any(state_of(cachedir, job, queued) not in ENDED for job in facts["jobs"])
+        submission["run"]
+        for submission in sent
+        if any(state_of(cachedir, job, queued) not in ENDED for job in submission["jobs"])
     }

@@ -9,10 +9,11 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from extractors.stores.frame_store import FrameStore
 from extractors.video import images
-from extractors.video.sampling import SHOT_FRAMES, SHOT_SIDE
+from extractors.video.sampling import SHOT_FRAMES, SHOT_SIDE, PictureKind
 from pipeline.caching.atomic_files import replacing
 from pipeline.errors import PipelineError
 
+DRAWN_VIEWS = frozenset({"grid", "shots"})
 _SIDE = 280
 _SHOTS_PER_ROW = 5
 _BAR = 22
@@ -23,9 +24,9 @@ _CAPTION = 32
 def attention_picture(frames: Path, clip_id: str, attention: dict[str, np.ndarray]) -> Image.Image:
     """`attention` has one blank's weights over `grid`, over `shots`, or both."""
     with FrameStore(frames) as store:
-        key_frames = store.entries(is_shot=False, clip_id=clip_id)
+        key_frames = store.entries(PictureKind.KEY_FRAME, clip_id=clip_id)
         (key_frame,) = store.read(key_frames[len(key_frames) // 2 :][:1])
-        shots = store.read(store.entries(is_shot=True, clip_id=clip_id))
+        shots = store.read(store.entries(PictureKind.SHOT, clip_id=clip_id))
     frame = Image.fromarray(images.decode(key_frame)).resize((_SIDE, _SIDE))
     panels = [[frame, _spotlight(frame, attention["grid"])] if "grid" in attention else [frame]]
     if "shots" in attention:
@@ -56,7 +57,7 @@ def _shot_tile(shot: bytes, weight: float, largest: float) -> Image.Image:
     side = (2 * _SIDE + 2 * _GAP) // _SHOTS_PER_ROW - _GAP
     middle = images.decode(shot).reshape(SHOT_FRAMES, SHOT_SIDE, SHOT_SIDE, 3)[SHOT_FRAMES // 2]
     share = weight / max(largest, 1e-9)
-    tile = Image.new("RGB", (side, side + _BAR), tuple(int(255 * part) for part in colormaps["cividis"](share)[:3]))
+    tile = Image.new("RGB", (side, side + _BAR), tuple(int(255 * level) for level in colormaps["cividis"](share)[:3]))
     tile.paste(Image.fromarray(middle).resize((side, side)))
     colour = "black" if share > 0.55 else "white"
     ImageDraw.Draw(tile).text((side / 2, side + _BAR / 2), f"{weight:.0%}", colour, anchor="mm", font_size=14)

@@ -40,7 +40,7 @@ def _chart(draw: Callable[[Axes], object], x_label: str, y_label: str) -> str:
 def learning_curves(results: Sequence[Result], key: str, y_label: str) -> str:
     def draw(axes: Axes) -> None:
         for result in results:
-            epochs = [epoch for epoch in result.history if epoch[key] is not None]
+            epochs = [epoch for epoch in result.history if epoch.get(key) is not None]
             axes.plot([epoch["epoch"] for epoch in epochs], [epoch[key] for epoch in epochs], ".-", label=result.label)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 

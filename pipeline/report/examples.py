@@ -3,28 +3,35 @@
 import io
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from pipeline.report.attention import attention_picture
+from pipeline.report.attention import DRAWN_VIEWS, attention_picture
 from pipeline.report.charts import data_url
-from pipeline.report.contents import Material, Result
+from pipeline.report.contents import Contents, Result
+from vfib_moves import renamed
 
 _EXAMPLES_OF_EACH_KIND = 3
 _WORDS_SHOWN = 8
 _MIN_BLANKS_PER_WORD = 3
 
 
-def attention_examples(material: Material, result: Result) -> list[dict[str, Any]]:
+def drawable_attention(contents: Contents, result: Result) -> dict[str, np.ndarray]:
+    return {view: weights for view, weights in result.attention().items() if view in DRAWN_VIEWS - contents.ready_views}
+
+
+@renamed(material="contents")
+def attention_examples(contents: Contents, result: Result) -> list[dict[str, Any]]:
     """Right and wrong answers, drawn at random from different clips, not picked for their looks."""
-    attention = result.attention()
-    blanks = result.blanks[result.blanks["clip_id"].isin(list(material.frames))].sample(frac=1, random_state=0)
+    attention = drawable_attention(contents, result)
+    blanks = result.blanks[result.blanks["clip_id"].isin(list(contents.frames))].sample(frac=1, random_state=0)
     examples = []
     for correct in (True, False):
         chosen = blanks[blanks["correct"] == correct].drop_duplicates("clip_id").head(_EXAMPLES_OF_EACH_KIND)
         for at, blank in zip(chosen.index, chosen.to_dict("records"), strict=True):
-            weights = {stream: values[at] for stream, values in attention.items()}
+            weights = {view: values[at] for view, values in attention.items()}
             buffer = io.BytesIO()
-            attention_picture(material.frames[blank["clip_id"]], blank["clip_id"], weights).save(
+            attention_picture(contents.frames[blank["clip_id"]], blank["clip_id"], weights).save(
                 buffer, "JPEG", quality=85
             )
             examples.append(
@@ -33,13 +40,14 @@ def attention_examples(material: Material, result: Result) -> list[dict[str, Any
     return examples
 
 
-def word_effects(material: Material) -> dict[str, Any] | None:
+@renamed(material="contents")
+def word_effects(contents: Contents) -> dict[str, Any] | None:
     """Accuracy by answer, against the same model without video if there is one, and else with shuffled videos."""
-    main = material.main
+    main = contents.main
     control_name = "lm-text" if main.metrics["variant"] == "lm" else "text"
     controls = [
         result
-        for result in material.results
+        for result in contents.results
         if (result.metrics["variant"], result.metrics["mode"]) == (control_name, main.metrics["mode"])
     ]
     without = controls[0].blanks["correct"] if controls else main.blanks["correct_shuffled"]
@@ -58,9 +66,10 @@ def word_effects(material: Material) -> dict[str, Any] | None:
     }
 
 
-def multiple_blank_examples(material: Material) -> list[dict[str, Any]]:
+@renamed(material="contents")
+def multiple_blank_examples(contents: Contents) -> list[dict[str, Any]]:
     """The paper's Fig. 8: a few sentences with several blanks, method by method."""
-    results = [result for result in material.results if result.metrics["mode"] != "single"]
+    results = [result for result in contents.results if result.metrics["mode"] != "single"]
     if not results:
         return []
     blanks = results[0].blanks

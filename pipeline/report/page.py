@@ -5,25 +5,28 @@ from pathlib import Path
 import jinja2
 
 from pipeline.report import charts, examples, tables
-from pipeline.report.contents import Material, Result
+from pipeline.report.contents import Contents, Result
+from vfib_moves import renamed
 
 _FEATURED = ("text", "no-attention", "full", "lm-zero-shot", "lm-text", "lm")
 _LINES_PER_CHART = 8
 
 
-def caveat(material: Material) -> str:
+@renamed(material="contents")
+def caveat(contents: Contents) -> str:
     """Why the measured column cannot be set against the paper's, or nothing if it can."""
     reasons = {
-        "the data is not the whole LSMDC benchmark": not material.is_lsmdc,
-        "the backbones have random weights": any(result.metrics["random_weights"] for result in material.results),
-        "the paper reports the test split": material.split != "test",
+        "the data is not the whole LSMDC benchmark": not contents.is_lsmdc,
+        "the backbones have random weights": any(result.metrics["random_weights"] for result in contents.results),
+        "the paper reports the test split": contents.split != "test",
     }
     found = " and ".join(reason for reason, holds in reasons.items() if holds)
     return f"The measured figures and the paper's are not comparable: {found}." if found else ""
 
 
-def write_report(material: Material, folder: Path) -> None:
-    lines = [tables.make_line(row, result, material.split) for row, result in material.rows]
+@renamed(material="contents")
+def write_report(contents: Contents, folder: Path) -> None:
+    lines = [tables.make_line(row, result, contents.split) for row, result in contents.rows]
     numbered = {
         1: [line for line in lines if line.mode == "single"],
         2: [line for line in lines if line.mode != "single"],
@@ -31,21 +34,21 @@ def write_report(material: Material, folder: Path) -> None:
     numbered = {number: table for number, table in numbered.items() if table}
     for number, table in numbered.items():
         (folder / f"table{number}.csv").write_text(tables.to_csv(table), encoding="utf-8")
-        (folder / f"table{number}.tex").write_text(tables.to_latex(table, caveat(material)), encoding="utf-8")
+        (folder / f"table{number}.tex").write_text(tables.to_latex(table, caveat(contents)), encoding="utf-8")
 
-    featured = _featured(material)
-    trained = [result for result in material.results if len(result.history) > 1]
+    featured = _featured(contents)
+    trained = [result for result in contents.results if len(result.history) > 1]
     groups = [trained[at : at + _LINES_PER_CHART] for at in range(0, len(trained), _LINES_PER_CHART)]
     attending = [
-        result for result in featured if result.metrics["variant"] in ("full", "lm") or result is material.main
+        result for result in featured if result.metrics["variant"] in ("full", "lm") or result is contents.main
     ]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
     )
     page = environment.get_template("page.html").render(
-        material=material,
-        scores=material.main.metrics[material.split],
-        caveat=caveat(material),
+        contents=contents,
+        scores=contents.main.metrics[contents.split],
+        caveat=caveat(contents),
         tables=numbered,
         curves=[
             (
@@ -57,19 +60,21 @@ def write_report(material: Material, folder: Path) -> None:
         by_position=charts.by_position(featured),
         by_frequency=charts.by_frequency(featured),
         coverage=charts.coverage(featured),
-        words=examples.word_effects(material),
+        words=examples.word_effects(contents),
         attention={
-            result.label: examples.attention_examples(material, result) for result in attending if result.attention()
+            result.label: examples.attention_examples(contents, result)
+            for result in attending
+            if examples.drawable_attention(contents, result)
         },
-        figure_6=material.blanks_per_sentence and charts.blanks_per_sentence(material.blanks_per_sentence),
-        figure_8=examples.multiple_blank_examples(material),
+        figure_6=contents.blanks_per_sentence and charts.blanks_per_sentence(contents.blanks_per_sentence),
+        figure_8=examples.multiple_blank_examples(contents),
     )
     (folder / "report.html").write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
-def _featured(material: Material) -> list[Result]:
+def _featured(contents: Contents) -> list[Result]:
     """The few results that the charts compare: all of a short list, and the main ones of the paper's tables."""
-    alike = [result for result in material.results if result.metrics["mode"] == material.main.metrics["mode"]]
+    alike = [result for result in contents.results if result.metrics["mode"] == contents.main.metrics["mode"]]
     if len(alike) <= len(_FEATURED):
         return alike
-    return [result for result in alike if result.metrics["variant"] in _FEATURED or result is material.main]
+    return [result for result in alike if result.metrics["variant"] in _FEATURED or result is contents.main]

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from models import VARIANTS
 from pipeline.caching.atomic_files import csv_text
 from pipeline.report.contents import Result
 from pipeline.report.paper import PaperRow
@@ -52,7 +51,6 @@ def make_line(row: PaperRow, result: Result | None, split: str) -> Line:
         settings["backbone"] + (" (random weights)" if settings["weights"] == "random" else "")
         for settings in result.metrics["backbones"].values()
     )
-    method = VARIANTS[row.variant].description if row.variant in VARIANTS else "Ensemble"
     figures = (*interval(result.blanks), scores["top5"], scores["shuffled_accuracy"])
     return Line(
         row.variant,
@@ -61,7 +59,7 @@ def make_line(row: PaperRow, result: Result | None, split: str) -> Line:
         *figures,
         row.mode,
         row.group,
-        method,
+        result.metrics.get("method", row.variant),
         " + ".join(backbones),
         "measured",
     )

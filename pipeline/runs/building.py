@@ -1,24 +1,26 @@
-"""Doing one stage of a run, the same way under Luigi and in a Slurm job."""
+"""Building a run's stages and finishing it, the same way under Luigi and in a Slurm job."""
 
 from pipeline.config.settings import Part
 from pipeline.launch import machine
+from pipeline.progress import Listener
 from pipeline.runs import cache_usage, results
 from pipeline.runs.run import Run
 from pipeline.stages.base import Stage
-from pipeline.stages.decode_clips import Decode
 
 
-def execute(run: Run, stage: Stage, part: Part | None = None, *, prepared: bool = False) -> None:
-    """`prepared` says that the run's weights were already fetched and tried."""
-    with cache_usage.lease(run):
+def execute(
+    run: Run, stage: Stage, part: Part | None = None, *, prepared: bool = False, listener: Listener | None = None
+) -> None:
+    """`prepared` says that the run's weights were already fetched and tried. The `listener` is told the progress."""
+    with cache_usage.lease(run), run.context.reporting_to(listener):
         cache_usage.register(run)
-        if isinstance(stage, Decode) and not prepared and not stage.complete(part):
-            if stage.consumers:  # they will run on this machine too
-                machine.gpus(run.settings.run.device)
+        if stage.starts_slow_work and not prepared and not run.complete(stage, part):
+            if any(later.uses_gpu for later in run.stages):
+                machine.gpus(run.settings.run.device)  # raises if the device is not there
             check_before_slow_work(run)
-        elif stage.name not in ("BuildManifest", "BuildBlanks"):
+        elif not stage.quick:
             results.check_failures(run)
-        stage.build(part)
+        run.build(stage, part)
 
 
 def check_before_slow_work(run: Run) -> None:
@@ -37,6 +39,7 @@ def finish(run: Run) -> None:
     results.publish(run)
 
 
-def is_finished(run: Run) -> bool:
+def is_finished(run: Run, *, linked: bool = True) -> bool:
+    """Whether its results are published and, unless `linked` is false, `WORKDIR/results` shows them."""
     entry = cache_usage.entry_path(run.settings.cachedir, run.settings.run.workdir, run.id)
-    return results.is_published(run) and entry.exists() and not results.too_many_failures(run)
+    return results.is_published(run, linked=linked) and entry.exists() and not results.too_many_failures(run)

@@ -5,20 +5,22 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from pipeline.caching.atomic_files import read_json_if_whole
 from pipeline.caching.outputs import CHECKPOINT_PREFIX, DRAFT_PREFIX, LOCK, RECORD, Stored
-from pipeline.config.settings import StageName
 from pipeline.errors import PipelineError
 from pipeline.launch import submissions
 from pipeline.runs import cache_usage
 from pipeline.runs.results import RESULT_FILES
+from pipeline.stages.catalogue import STAGE_TYPES
 
 _KEY = re.compile("[0-9a-f]{16}")
 
 
 class Item(NamedTuple):
+    """Files that can be deleted together."""
+
     stage: str
     why: str
     folder: Path
@@ -91,7 +93,7 @@ def find_removable(
 
 
 def _key_folders(cachedir: Path) -> Iterator[Stored]:
-    for stage in get_args(StageName):
+    for stage in STAGE_TYPES:
         for folder in sorted((cachedir / stage).glob("*/")):
             if _KEY.fullmatch(folder.name) and not folder.is_symlink():
                 yield Stored(cachedir, f"{stage}/{folder.name}")
@@ -106,11 +108,9 @@ def _removable_in(stored: Stored, *, referred: bool, frames: bool) -> Iterator[I
     ]
     if drafts := list(folder.glob(f"{DRAFT_PREFIX}*")):
         yield Item(stored.stage, "left by a killed job", folder, drafts)
-    if stored.stage == "DecodeClips" and files:
+    if (what := STAGE_TYPES[stored.stage].deletable_files) and files:
         if frames:  # the record of frames in use stays: it lists the failed clips
-            yield Item(
-                stored.stage, "decoded frames", folder, files if referred else [*files, folder / RECORD, folder / LOCK]
-            )
+            yield Item(stored.stage, what, folder, files if referred else [*files, folder / RECORD, folder / LOCK])
     elif not referred:  # a recorded run keeps its checkpoints too, and resumes from them
         paths = [*files, *folder.glob(f"{CHECKPOINT_PREFIX}*"), *folder.glob(f".{CHECKPOINT_PREFIX}*")]
         if paths := [*paths, *(path for path in (folder / RECORD, folder / LOCK) if path.exists())]:

@@ -1,13 +1,15 @@
 """What a run would do and why, down to the field. This only reads, and decides nothing itself."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeline.caching.atomic_files import read_json_if_whole
+from pipeline.caching.code_key import CodeKey
 from pipeline.caching.outputs import Output, Stored, stored_outputs
 from pipeline.runs.cache_usage import entry_path
-from pipeline.runs.results import recorded_runs
+from pipeline.runs.recorded import recorded_runs
 from pipeline.runs.run import Run
 from pipeline.stages.base import NEW, Goal, ManifestPendingError, Stage
 
@@ -17,7 +19,11 @@ _OPAQUE = {
     "videos": "the video files",
     "named clips": "the list of clips",
     "rows": "the table's rows",
-    "parts": "its parts",
+    "components": "its components",
+    "arrays": "the ready features",
+    "views": "the views that it reads",
+    "template": "pipeline/report/page.html",
+    "version": "its version number",
 }
 
 
@@ -36,45 +42,56 @@ class Step(NamedTuple):
 
 def plan(run: Run) -> list[Step]:
     explainer = _Explainer(run)
-    steps = [explainer.step(stage) for stage in run.stages if not isinstance(stage, Goal)]
-    manifest = [step for step in steps if step.stage == "BuildManifest"]  # its tables are one stage to the user
-    merged = next((step for step in manifest if step.action == "run"), manifest[0])._replace(detail="")
-    return [merged, *(step for step in steps if step.stage != "BuildManifest")]
+    groups: dict[str, list[Step]] = defaultdict(list)
+    for stage in (stage for stage in run.stages if not isinstance(stage, Goal)):
+        step = explainer.step(stage)
+        if stage.planned_together:
+            groups[stage.name].append(step._replace(detail=""))
+        else:
+            groups[stage.id].append(step)
+    return [next((step for step in steps if step.action == "run"), steps[0]) for steps in groups.values()]
 
 
 class _Explainer:
     def __init__(self, run: Run) -> None:
-        self._cachedir, self._part = run.settings.cachedir, run.settings.run.part
+        self._run, self._cachedir, self._part = run, run.settings.cachedir, run.settings.run.part
         self._last_used = _last_used(self._cachedir, run.settings.run.workdir)
         self._earlier: dict[str, list[tuple[Stored, dict[str, Any]]]] = {}
         self._doubtful: set[str] = set()
+        """The ids of the stages that may turn out to be cached."""
 
     def step(self, stage: Stage) -> Step:
         part = self._part if stage.sharded else None
         try:
-            todo, total = stage.todo(part), len(stage.indices(part))
+            todo, total = self._run.todo(stage, part), len(stage.indices(part))
         except ManifestPendingError as error:
             first = not self._candidates(stage.name)
             return Step(stage.name, "run", f"{NEW}; {error}" if first else str(error), stage.detail, certain=first)
         if not todo:
-            unneeded = stage.sharded and any(output.damage() for output in stage.outputs)
+            unneeded = stage.deletable_files and any(output.damage() for output in stage.outputs)
             reason = f"{total} shard(s)" if stage.sharded else "up to date"
-            return Step(stage.name, "cached", "no stage needs its frames" if unneeded else reason, stage.detail, 0)
+            return Step(
+                stage.name,
+                "cached",
+                f"no stage needs its {stage.deletable_files}" if unneeded else reason,
+                stage.detail,
+                0,
+            )
         reasons = dict.fromkeys(
             why
             for index, reason in todo.items()
-            for why in (self._why_new(stage.outputs[index]) if reason == NEW else [reason])
+            for why in (self._why_new(stage.outputs[index], stage.code_key) if reason == NEW else [reason])
         )
         shown = list(reasons)[:_REASONS_SHOWN]
         text = ", ".join(shown) + (f" and {len(reasons) - len(shown)} more" if len(reasons) > len(shown) else "")
         if stage.sharded:
             text = f"{len(todo)} of {total} shards, {text}"
-        pending = [upstream for upstream in stage.upstream if not upstream.complete()]
+        pending = [upstream for upstream in stage.upstream if not self._run.complete(upstream)]
         certain = any(map(stage.staleness, todo)) or (
-            not stage.sharded and any(upstream.identity not in self._doubtful for upstream in pending)
+            not stage.sharded and any(upstream.id not in self._doubtful for upstream in pending)
         )
         if not certain:
-            self._doubtful.add(stage.identity)
+            self._doubtful.add(stage.id)
         return Step(stage.name, "run", text, stage.detail, len(todo), certain)
 
     def _candidates(self, stage: str) -> list[tuple[Stored, dict[str, Any]]]:
@@ -84,7 +101,7 @@ class _Explainer:
             ]
         return self._earlier[stage]
 
-    def _why_new(self, output: Output) -> list[str]:
+    def _why_new(self, output: Output, code: CodeKey) -> list[str]:
         """How the output differs from the nearest one that exists, those of the last run being nearest."""
         if output.name in self._last_used:
             return [f"{output.folder} is missing"]
@@ -96,7 +113,9 @@ class _Explainer:
                 return [f"clip {min(new['clips'])} is new"]
             alike = related
         same_variant = [(stored, old) for stored, old in alike if _variant(old) == _variant(new)]
-        ranked = [(stored.name not in self._last_used, list(differences(old, new))) for stored, old in same_variant]
+        ranked = [
+            (stored.name not in self._last_used, list(differences(old, new, code))) for stored, old in same_variant
+        ]
         return min(ranked, key=lambda pair: (pair[0], len(pair[1])))[1] if ranked else [NEW]
 
 
@@ -110,9 +129,9 @@ def _last_used(cachedir: Path, workdir: Path) -> set[str]:
     return set(entry["built"]) if entry else set()
 
 
-def differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
-    """Between two sets of ingredients, settings first."""
-    for group in ("settings", "code", "annotations", "clips", "inputs"):
+def differences(old: dict[str, Any], new: dict[str, Any], code: CodeKey | None = None) -> Iterator[str]:
+    """Between two sets of ingredients, settings first. With the `code` of the new ones, changed files are named."""
+    for group in ("settings", "annotations", "clips", "inputs"):
         before, after = old.get(group, {}), new.get(group, {})
         for key in sorted(key for key in before.keys() | after.keys() if before.get(key) != after.get(key)):
             if group == "settings" and key not in _OPAQUE:
@@ -120,9 +139,12 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
             else:
                 name = f"clip {key}" if group == "clips" else _OPAQUE.get(key, key)
                 yield f"{name} {'is new' if key not in before else 'is gone' if key not in after else 'changed'}"
-    for key in ("videos", "named clips", "version"):
+    if old.get("code") != new.get("code"):
+        files = code.changes_since(old.get("code", {})) if code else []
+        yield from (f"{name} changed" for name in (files if 0 < len(files) <= _REASONS_SHOWN else ["its code"]))
+    for key in ("videos", "named clips", "views", "template", "version"):
         if old.get(key) != new.get(key):
-            yield f"{_OPAQUE.get(key, 'its version number')} changed"
+            yield f"{_OPAQUE[key]} changed"
 
 
 def show(value: object) -> str:

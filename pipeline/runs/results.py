@@ -9,66 +9,81 @@ from pipeline.caching.atomic_files import csv_text, read_json, read_json_if_whol
 from pipeline.caching.outputs import Output
 from pipeline.errors import PipelineError
 from pipeline.runs.cache_usage import portable_cachedir
+from pipeline.runs.recorded import RUN_FILE, model_of
 from pipeline.runs.run import Run
-from pipeline.stages.base import ManifestPendingError, Stage, closure
-from pipeline.stages.extract_features import Extract
+from pipeline.stages.base import Stage, closure
+from pipeline.stages.catalogue import STAGE_TYPES
+from pipeline.stages.evaluate_model import EvaluateStage
+from pipeline.stages.sharded import FeaturesStage
+from pipeline.stages.train_model import MODEL_FILE
 
-RUN_FILE = "run.json"
 FAILED_FILE = "failed_clips.csv"
-_FROM_EVALUATE = ("metrics.json", "predictions.csv")
-_FROM_REPORT = ("report.html", "table1.csv", "table1.tex", "table2.csv", "table2.tex")
-RESULT_FILES = (RUN_FILE, FAILED_FILE, *_FROM_EVALUATE, *_FROM_REPORT)
+_COPIED_FILES = tuple(name for kind in STAGE_TYPES.values() for name in kind.published_files)
+RESULT_FILES = (RUN_FILE, FAILED_FILE, *_COPIED_FILES, MODEL_FILE)
 
 
 def folder_of(run: Run) -> Path:
     return run.settings.run.workdir / "runs" / run.id
 
 
+def named_files(run: Run) -> dict[str, Path]:
+    """Where the results of the run's goal will be, by each file's name without its ending."""
+    if not run.annotated:
+        return {}
+    names = [name for stage in (run.main, run.report) if stage in run.stages for name in stage.published_files]
+    if run.main in run.stages or run.main.members == [run.target]:
+        names.append(MODEL_FILE)
+    return {Path(name).stem: folder_of(run) / name for name in names if not name.startswith("table")}
+
+
 def _usable(stage: Stage) -> bool:
-    """Whether its outputs hold as they are. A failed clip that may decode next time takes nothing from that."""
-    try:
-        whole = not any(map(stage.staleness, stage.indices(None)))
-    except ManifestPendingError:
-        return False
-    return whole and (stage.sharded or all(map(_usable, stage.upstream)))
+    """Whether its outputs are up to date. Those of a sharded stage do not need the frames that they came from."""
+    return stage.is_intact() and (stage.sharded or all(map(_usable, stage.upstream)))
 
 
 def _copies(run: Run) -> dict[str, Output]:
     """The results that exist, and the output that holds each."""
     copies: dict[str, Output] = {}
-    for stage, names in ((run.main, _FROM_EVALUATE), (run.report, _FROM_REPORT)) if run.annotated else ():
+    for stage in (run.main, run.report) if run.annotated else ():
         if _usable(stage) and (record := stage.output.record()):
-            copies |= {name: stage.output for name in names if name in record.files}
+            copies |= {name: stage.output for name in stage.published_files if name in record.files}
     return copies
 
 
 def _description(run: Run) -> dict[str, Any]:
-    extracted = [stage for stage in closure(run.whole, run.target) if isinstance(stage, Extract) and _usable(stage)]
-    description: dict[str, Any] = {
+    stored = [stage for stage in closure(run.whole, run.target) if isinstance(stage, FeaturesStage) and _usable(stage)]
+    return {
         "id": run.id,
         "cachedir": portable_cachedir(run.settings.cachedir, run.settings.run.workdir),
         "copies": {
             name: [output.name, record.stamp] for name, output in _copies(run).items() if (record := output.record())
         },
         "features": {
-            stage.section: {"settings": stage.recipe["settings"], "shards": [output.name for output in stage.outputs]}
-            for stage in extracted
+            stage.section: {"settings": stage.made_by, "shards": [output.name for output in stage.outputs]}
+            for stage in stored
         },
-        "model": None,
+        "model": _model_description(run.main) if run.annotated else None,
     }
-    if run.annotated and all(map(_usable, run.main.members)) and (len(run.main.members) == 1 or _usable(run.main)):
-        description["model"] = {
-            "members": [member.output.name for member in run.main.members],
-            "evaluation": run.main.output.name if _usable(run.main) else None,
-            "mode": run.main.settings.blanks.mode,
-        }
-    return description
+
+
+def _model_description(evaluation: EvaluateStage) -> dict[str, Any] | None:
+    """None until it can answer. An ensemble gets its temperature only when it is evaluated."""
+    members = evaluation.members
+    if not all(map(_usable, members)) or (len(members) > 1 and not _usable(evaluation)):
+        return None
+    return {
+        "members": [member.output.name for member in members],
+        "stamps": [record.stamp for member in members if (record := member.output.record())],
+        "evaluation": evaluation.output.name if _usable(evaluation) else None,
+        "mode": evaluation.settings.blanks.mode,
+        "user_code": {name: digest for member in members for name, digest in member.user_code.items()},
+    }
 
 
 def _failed_table(run: Run) -> bytes:
     failures = run.failures()
-    videos = {clip.clip_id: clip.video for clip in run.clips.clips} if failures else {}
-    rows = [(clip_id, videos[clip_id], reason, int(passing)) for clip_id, reason, passing in failures]
+    videos = {clip.clip_id: clip.video for clip in run.all_clips()} if failures else {}
+    rows = [(clip_id, videos[clip_id], reason, int(temporary)) for clip_id, reason, temporary in failures]
     return csv_text(("clip_id", "video", "reason", "will_retry"), rows).encode(errors="backslashreplace")
 
 
@@ -77,10 +92,12 @@ def _keeps_failed_table(run: Run) -> bool:
     return not any(stage.sharded for stage in run.stages) and (folder_of(run) / FAILED_FILE).exists()
 
 
-def is_published(run: Run) -> bool:
+def is_published(run: Run, *, linked: bool = True) -> bool:
     folder, link = folder_of(run), run.settings.run.workdir / "results"
     stored = read_json_if_whole(folder / RUN_FILE)
-    if not stored or link.resolve() != folder.resolve() or not (folder / FAILED_FILE).exists():
+    if not stored or (linked and link.resolve() != folder.resolve()) or not (folder / FAILED_FILE).exists():
+        return False
+    if stored["model"] and not (folder / MODEL_FILE).exists():
         return False
     same = all(stored[key] == value for key, value in _description(run).items())
     listed = _keeps_failed_table(run) or (folder / FAILED_FILE).read_bytes() == _failed_table(run)
@@ -93,23 +110,31 @@ def publish(run: Run) -> None:
     folder, link = folder_of(run), run.settings.run.workdir / "results"
     if link.exists() and not link.is_symlink():  # a copy that followed links, or the user's own folder
         link.rename(link.with_name(f"results-{time.strftime('%Y%m%d-%H%M%S')}"))
-    copies = _copies(run)
-    for name in (*_FROM_EVALUATE, *_FROM_REPORT):
-        if name in copies:
-            with replacing(folder / name) as temporary:
-                shutil.copyfile(copies[name].folder / name, temporary)
+    for name, output in _copies(run).items():
+        with replacing(folder / name) as temporary:
+            shutil.copyfile(output.folder / name, temporary)
     if not _keeps_failed_table(run):
         with replacing(folder / FAILED_FILE) as temporary:
             temporary.write_bytes(_failed_table(run))
-    facts = {"goal": run.goal, "asked": time.time(), "settings": run.settings.model_dump(mode="json")}
-    write_json(folder / RUN_FILE, _description(run) | facts, indent=1)
+    request = {"goal": run.goal, "asked": time.time(), "settings": run.settings.model_dump(mode="json")}
+    record = _description(run) | request
+    _publish_model(run, record)
+    write_json(folder / RUN_FILE, record, indent=1)
     with replacing(link) as temporary:
         temporary.symlink_to(folder.relative_to(link.parent))
 
 
+def _publish_model(run: Run, record: dict[str, Any]) -> None:
+    path, earlier = folder_of(run) / MODEL_FILE, read_json_if_whole(folder_of(run) / RUN_FILE) or {}
+    if not record["model"]:
+        path.unlink(missing_ok=True)
+    elif not path.exists() or earlier.get("model") != record["model"]:
+        model_of(record, run.settings.run.workdir).export(path)
+
+
 def too_many_failures(run: Run) -> bool:
     failures = run.failures()
-    return bool(failures) and len(failures) > run.settings.data.max_failed_fraction * len(run.clips.clips)
+    return bool(failures) and len(failures) > run.settings.data.max_failed_fraction * len(run.all_clips())
 
 
 def check_failures(run: Run) -> None:
@@ -117,7 +142,7 @@ def check_failures(run: Run) -> None:
         publish(run)
         failures = run.failures()
         raise PipelineError(
-            f"{len(failures):,} of {len(run.clips.clips):,} clips failed, such as {failures[0].clip_id} "
+            f"{len(failures):,} of {len(run.all_clips()):,} clips failed, such as {failures[0].clip_id} "
             f"({failures[0].reason}); see {run.settings.run.workdir / 'results' / FAILED_FILE}, then fix them "
             f"or raise --data-max-failed-fraction (now {run.settings.data.max_failed_fraction})"
         )
@@ -128,21 +153,21 @@ def summary(run: Run) -> list[str]:
     if run.settings.run.part:
         return [f"{run.goal} part {run.settings.run.part} is done."]
     lines = _accuracy_lines(run)
-    if any(isinstance(stage, Extract) and stage.config.weights == "random" for stage in run.stages):
+    if any(isinstance(stage, FeaturesStage) and stage.random_weights for stage in run.stages):
         lines.append(
             "The backbones have random weights: this shows that the pipeline works, not how good the method is."
         )
     link = run.settings.run.workdir / "results"
     if failures := run.failures():
-        lines.append(f"{len(failures):,} of {len(run.clips.clips):,} clips failed: see {link / FAILED_FILE}")
-    if not run.target.name.startswith(("RunAll", "Report", "Evaluate")):
+        lines.append(f"{len(failures):,} of {len(run.all_clips()):,} clips failed: see {link / FAILED_FILE}")
+    if run.target.name in STAGE_TYPES and not run.target.published_files:
         lines.append(f"{run.goal} is done: its outputs are in {run.settings.cachedir / run.target.name}")
     files = [name for name in RESULT_FILES[1:] if (link / name).exists()]
     return [*lines, f"Results in {link}: {', '.join(files)}"]
 
 
 def _accuracy_lines(run: Run) -> list[str]:
-    evaluations = [stage for stage in run.stages if stage.name == "Evaluate"]
+    evaluations = [stage for stage in run.stages if isinstance(stage, EvaluateStage)]
     splits = run.settings.evaluate.splits[-1:] if run.goal == "Reproduce" else run.settings.evaluate.splits
     width, lines = max((len(stage.detail) for stage in evaluations), default=0), []
     for stage in evaluations:
@@ -152,9 +177,3 @@ def _accuracy_lines(run: Run) -> list[str]:
             control = "" if shuffled is None else f"  with shuffled videos {shuffled:.3f}"
             lines.append(f"{stage.detail:{width}}  {split:4}  accuracy {accuracy:.3f}  top-5 {top5:.3f}{control}")
     return lines
-
-
-def recorded_runs(workdir: Path) -> list[dict[str, Any]]:
-    """The run.json of each run of a work folder, the one last asked for first."""
-    runs = filter(None, map(read_json_if_whole, workdir.glob(f"runs/*/{RUN_FILE}")))
-    return sorted(runs, key=lambda run: -run["asked"])

@@ -1,169 +1,220 @@
 """A run: the stages that a goal needs under given settings."""
 
 from collections import Counter
-from functools import cached_property
-from typing import TypeVar, get_args
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import TypeVar
 
+from extractors.streams import SPATIAL, TEMPORAL, Stream, all_streams, stream_with_view
 from extractors.video.messages import Failure
-from models import VARIANTS
-from models.methods.variants import ENSEMBLE
-from pipeline.config.settings import Settings, StageName
+from manifests import DataError
+from manifests.manifest import Clip
+from models.methods.variants import ENSEMBLE, find_variant
+from pipeline.caching.module_sources import begin_run
+from pipeline.config.settings import Part, Settings, flag
 from pipeline.errors import PipelineError
 from pipeline.report import paper
-from pipeline.stages.base import Goal, Stage, closure
-from pipeline.stages.build_blanks import Blanks
-from pipeline.stages.build_manifest import Clips, Demo, Sentences
+from pipeline.stages.base import Goal, ManifestPendingError, Stage, closure
+from pipeline.stages.build_blanks import BlanksStage
+from pipeline.stages.build_manifest import ClipsStage, DemoStage, SentencesStage, TableStage
+from pipeline.stages.catalogue import STAGE_TYPES
 from pipeline.stages.context import Context
-from pipeline.stages.decode_clips import Decode, VideoStage, failures_in
-from pipeline.stages.evaluate_model import Evaluate
-from pipeline.stages.extract_features import Extract, ExtractSpatial, ExtractTemporal, section_of
+from pipeline.stages.decode_clips import DecodeStage
+from pipeline.stages.evaluate_model import EvaluateStage
+from pipeline.stages.extract_features import ExtractStage
+from pipeline.stages.import_features import ArraysStage, ImportStage
 from pipeline.stages.inputs import Inputs
-from pipeline.stages.train_model import Train
-from pipeline.stages.write_report import Report
+from pipeline.stages.sharded import FeaturesStage, ShardedStage
+from pipeline.stages.train_model import TrainStage
+from pipeline.stages.write_report import ReportStage
 
-GOALS = ("RunAll", "Reproduce", *get_args(StageName))
+GOALS = ("RunAll", "Reproduce", *STAGE_TYPES)
 
 _Stage = TypeVar("_Stage", bound=Stage)
 
 
 class Run:
-    """Building one only reads."""
+    """Making one writes nothing."""
 
-    def __init__(self, settings: Settings, goal: str) -> None:
+    def __init__(self, settings: Settings, goal: str, workers: int = 1) -> None:
+        if unknown := [name for name in settings.run.force if name not in STAGE_TYPES]:
+            raise PipelineError(f"--run-force ([run] force) is {unknown[0]!r}: choose from {', '.join(STAGE_TYPES)}")
+        begin_run()
         self.settings, self.goal = settings, goal
-        self.context = Context(settings)
-        self._known: dict[str, Stage] = {}
-        self._demo = Demo(self.context) if settings.is_demo else None
+        self.context = Context(settings, workers)
+        self._by_id: dict[str, Stage] = {}
+        self._features: dict[str, FeaturesStage] = {}
+        self._demo = DemoStage(self.context) if settings.is_demo else None
         self.inputs = self._demo.inputs() if self._demo else Inputs(settings.data, settings.cachedir)
         self.annotated = bool(self._demo or self.inputs.annotations)
         self.target = self._target()
         self.stages = closure(self.target)
         """All that the goal needs, in an order in which they can run."""
-        for stage in self.stages:
-            if isinstance(stage, Extract):
-                self.decode.consumers.append(stage)
 
     def _target(self) -> Stage:
-        context = self.context
-        if self.goal == "BuildManifest":
-            return self.sentences if self.annotated and not self.main.features else self.clips
-        if self.goal == "DecodeClips":
-            return self.decode
-        if self.goal in ("ExtractSpatial", "ExtractTemporal"):
-            return self.spatial if self.goal == "ExtractSpatial" else self.temporal
-        if self.goal == "BuildBlanks":
-            return self._blanks(self.settings)
-        if self.goal == "Train":
-            return self.main.members[0] if len(self.main.members) == 1 else Goal(context, self.main.members, {})
-        if self.goal == "Evaluate":
-            return self.main
-        return self.report if self.goal == "Report" else Goal(context, [self.report], {})
+        targets: dict[str, Callable[[], Stage]] = {
+            TableStage.name: self._tables,
+            DecodeStage.name: lambda: self.decode,
+            **{stream.stage_name: partial(self.features_of, stream) for stream in all_streams().values()},
+            BlanksStage.name: lambda: self._blanks(self.settings),
+            TrainStage.name: lambda: self._all_of([*self.main.members]),
+            EvaluateStage.name: lambda: self.main,
+            ReportStage.name: lambda: self.report,
+        }
+        return targets[self.goal]() if self.goal in targets else Goal(self.context, [self.report], {})
+
+    def _all_of(self, stages: list[Stage]) -> Stage:
+        return stages[0] if len(stages) == 1 else Goal(self.context, stages, {})
+
+    def _tables(self) -> Stage:
+        """The last steps of the manifest that the variant needs."""
+        tables = (
+            [stage for stage in closure(self.main) if isinstance(stage, TableStage)] if self.annotated else [self.clips]
+        )
+        return self._all_of([table for table in tables if not any(table in other.upstream for other in tables)])
 
     @cached_property
-    def sentences(self) -> Sentences:
+    def sentences(self) -> SentencesStage:
         if not self.annotated:
             self.inputs.check_videos()
             raise PipelineError(
                 f"{self.goal} needs sentences; set --data-annotations, or put subtitle tracks beside the videos. "
-                "DecodeClips, ExtractSpatial and ExtractTemporal work without"
+                "Decoding and extraction from videos work without"
             )
-        return Sentences(self.context, self.inputs, self._demo)
+        return SentencesStage(self.context, self.inputs, self._demo)
 
     @cached_property
-    def clips(self) -> Clips:
-        return Clips(self.context, self.inputs, self._demo, self.sentences if self.annotated else None)
+    def clips(self) -> ClipsStage:
+        return ClipsStage(self.context, self.inputs, self._demo, self.sentences if self.annotated else None)
 
     @cached_property
-    def decode(self) -> Decode:
-        return Decode(self.context, self.clips)
+    def decode(self) -> DecodeStage:
+        return DecodeStage(self.context, self.clips)
+
+    def features_of(self, stream: Stream) -> FeaturesStage:
+        if stream.name not in self._features:
+            if path := self.settings.of_stream(stream.name).features:
+                table = ArraysStage(self.context, self.sentences, stream, path)
+                self._features[stream.name] = ImportStage(self.context, table)
+            elif stream.source is not None:
+                self._features[stream.name] = ExtractStage(self.context, self.decode, stream)
+            else:
+                raise PipelineError(f"the stream {stream.name} has no backbone; set {flag(stream.name, 'features')}")
+        return self._features[stream.name]
+
+    @property
+    def spatial(self) -> FeaturesStage:
+        return self.features_of(SPATIAL)
+
+    @property
+    def temporal(self) -> FeaturesStage:
+        return self.features_of(TEMPORAL)
 
     @cached_property
-    def spatial(self) -> Extract:
-        return ExtractSpatial(self.context, self.decode)
-
-    @cached_property
-    def temporal(self) -> Extract:
-        return ExtractTemporal(self.context, self.decode)
-
-    @cached_property
-    def main(self) -> Evaluate:
+    def main(self) -> EvaluateStage:
         """The evaluation whose metrics and model are the run's."""
         if self.goal == "Reproduce":
             return self._evaluate("full", "single")
         return self._evaluate(self.settings.model.variant, self.settings.blanks.mode)
 
     @cached_property
-    def report(self) -> Report:
+    def report(self) -> ReportStage:
         rows = [*paper.TABLE_1, *paper.TABLE_2] if self.goal == "Reproduce" else []
         variants = (*self.settings.evaluate.compare, self.settings.model.variant)
         rows += [paper.row_for(variant, self.settings.blanks.mode) for variant in variants]
         pairs = [(row, self._evaluate(row.variant, row.mode) if row.variant else None) for row in dict.fromkeys(rows)]
-        return Report(self.context, pairs, self.main)
+        return ReportStage(self.context, pairs, self.main)
 
     @cached_property
     def whole(self) -> Stage:
         """All that these settings lead to. Runs of single stages share their results folder with it."""
-        return self.report if self.annotated else Goal(self.context, [self.spatial, self.temporal], {})
+        if self.annotated:
+            return self.report
+        return Goal(
+            self.context, [self.features_of(each) for each in all_streams().values() if each.source is not None], {}
+        )
 
     @property
     def id(self) -> str:
-        return self.whole.identity[:10]
+        return self.whole.id[:10]
 
-    def _once(self, stage: _Stage) -> _Stage:
-        known = self._known.setdefault(stage.identity, stage)
+    def _shared(self, stage: _Stage) -> _Stage:
+        """The equal stage that another variant of this run already has, or else this one."""
+        known = self._by_id.setdefault(stage.id, stage)
         assert isinstance(known, type(stage))
         return known
 
-    def _blanks(self, settings: Settings) -> Blanks:
-        return self._once(Blanks(self.context, self.sentences, settings.blanks))
+    def _blanks(self, settings: Settings) -> BlanksStage:
+        return self._shared(BlanksStage(self.context, self.sentences, settings.blanks))
 
-    def _evaluate(self, variant: str, mode: str) -> Evaluate:
+    def _evaluate(self, variant: str, mode: str) -> EvaluateStage:
         settings = self.settings.vary(model={"variant": variant}, blanks={"mode": mode})
         members, repeats = [], Counter[str]()
         for member in settings.model.members if variant == ENSEMBLE else (variant,):
             own = settings.vary(model={"variant": member}, train={"seed": settings.train.seed + repeats[member]})
-            streams = VARIANTS[member].streams
-            features = {stream: getattr(self, section_of(stream)) for stream in streams}
+            features = {view: self.features_of(stream_with_view(view)) for view in find_variant(member).views}
             detail = _detail(member, mode, f"seed {own.train.seed}" if repeats[member] else "")
-            members.append(self._once(Train(self.context, own, self._blanks(own), features, detail)))
+            members.append(self._shared(TrainStage(self.context, own, self._blanks(own), features, detail)))
             repeats[member] += 1
-        return self._once(Evaluate(self.context, settings, members, _detail(variant, mode)))
+        return self._shared(EvaluateStage(self.context, settings, members, _detail(variant, mode)))
+
+    def todo(self, stage: Stage, part: Part | None = None) -> dict[int, str]:
+        """The stage's outputs that this run must build, and why. Deleted files are made again only to be read."""
+        readers = [other for other in self.stages if stage in other.upstream] if stage.deletable_files else []
+        todo = stage.todo(part)
+        return {index: why for index, why in todo.items() if not readers or any(each.reason(index) for each in readers)}
+
+    def complete(self, stage: Stage, part: Part | None = None) -> bool:
+        try:
+            return not self.todo(stage, part) if stage.deletable_files else stage.complete(part)
+        except ManifestPendingError:
+            return False
+
+    def build(self, stage: Stage, part: Part | None = None) -> None:
+        if isinstance(stage, ShardedStage):
+            stage.build_shards(list(self.todo(stage)), part)
+        else:
+            stage.build(part)
 
     def check(self) -> list[str]:
         """Raise for whatever is quick to see and would stop the run. Returns notices for the user."""
+        self.check_flags()
+        return self.check_stages()
+
+    def check_flags(self) -> None:
         names = {stage.name for stage in self.stages}
         if unknown := [name for name in self.settings.run.force if name not in names]:
             raise PipelineError(f"--run-force names {unknown[0]}, which {self.goal} does not use with these settings")
         if self.settings.run.part and not self.target.sharded:
-            raise PipelineError(
-                f"--run-part works with DecodeClips, ExtractSpatial and ExtractTemporal, not {self.goal}"
-            )
-        notices = [notice for stage in self.stages for notice in stage.check()]
+            sharded = ", ".join(name for name, kind in STAGE_TYPES.items() if kind.sharded)
+            raise PipelineError(f"--run-part works with {sharded}, not {self.goal}")
+
+    def check_stages(self) -> list[str]:
+        try:
+            notices = [notice for stage in self.stages for notice in stage.check()]
+        except DataError as error:
+            lacking = [flag(stage.section, "features") for stage in self.stages if isinstance(stage, ExtractStage)]
+            if lacking and any(isinstance(stage, ImportStage) for stage in self.stages):
+                raise DataError(f"{error}, or give {' and '.join(lacking)} too") from None
+            raise
         for stage in self.stages:
             stage.complete()  # refuses records of a newer format
-        return notices
+        return list(dict.fromkeys(notices))
 
     def prepare(self) -> None:
         """Fetch and try all weights that the missing work needs."""
         for stage in self.stages:
-            if not stage.complete() and (
-                not isinstance(stage, Extract) or any(map(stage.staleness, stage.indices(None)))
-            ):
+            if not (stage.is_intact() if stage.sharded else stage.complete()):
                 stage.prepare()
+
+    def all_clips(self) -> list[Clip]:
+        """Those of a table that is built. Every such table lists the same clips."""
+        tables = (stage for stage in self.stages if isinstance(stage, ClipsStage | ArraysStage) and stage.complete())
+        return next((table.clips for table in tables), [])
 
     def failures(self) -> list[Failure]:
         """The clips that are known to have no features, less those that this run will try again."""
-        stages = [stage for stage in self.stages if isinstance(stage, VideoStage)]
-        if not any(isinstance(stage, Clips) and stage.complete() for stage in self.stages):
-            return []
-        clips = self.clips.clips
-        found = {clip.clip_id: Failure(clip.clip_id, "the file is missing", False) for clip in clips if not clip.digest}
-        for stage in stages:
-            for index, output in enumerate(stage.outputs):
-                failures = failures_in(output.record())
-                if failures and not stage.reason(index):
-                    found |= {failure.clip_id: failure for failure in failures}
-        return sorted(found.values())
+        return sorted({failure.clip_id: failure for stage in self.stages for failure in stage.failures()}.values())
 
 
 def _detail(variant: str, mode: str, *more: str) -> str:

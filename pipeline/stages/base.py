@@ -1,16 +1,19 @@
-"""The one decision, shared by real runs, plans and submissions: does an output have to be built, and why."""
+"""A stage: what it reads, writes and costs, and whether an output has to be built. Runs, plans and jobs all ask it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar
 
+from extractors.video.messages import Failure
 from pipeline.caching.atomic_files import digest
+from pipeline.caching.code_key import CodeKey
 from pipeline.caching.outputs import RECORD, Draft, Output
 from pipeline.config.settings import Part
 from pipeline.errors import PipelineError
 from pipeline.progress import say
 from pipeline.stages.context import Context
+from vfib_moves import renamed
 
 NEW = "not built yet"
 FORCED = "forced"
@@ -23,15 +26,42 @@ class ManifestPendingError(PipelineError):
         super().__init__("depends on the manifest, which is not built yet")
 
 
+@renamed(identity="id")
 class Stage:
-    name: ClassVar[str]
+    name: str
+    """Of its task, and of its folder in the cache."""
+    code_roots: ClassVar[tuple[str, ...]] = ()
+    """The packages and modules of vfib that do its work."""
     sharded: ClassVar[bool] = False
+    """Whether it has an output for each shard of clips, and so can be done in parts."""
     uses_gpu: bool = False
+    quick: ClassVar[bool] = False
+    """A quick stage finds bad input and decides which jobs there are, so it runs before any is submitted."""
+    starts_slow_work: ClassVar[bool] = False
+    """Whether all weights should be fetched and tried before it."""
+    priority: int = 1
+    """Luigi starts the highest first."""
+    planned_together: ClassVar[bool] = False
+    """Whether a plan shows all the stages of this name as one."""
+    deletable_files: ClassVar[str] = ""
+    """What its files are called, if later outputs stay valid without them. They are then built only when needed."""
+    published_files: ClassVar[tuple[str, ...]] = ()
+    """The files that are copied to the run's results."""
 
-    def __init__(self, context: Context, upstream: Sequence["Stage"], recipe: dict[str, Any], detail: str = "") -> None:
-        """`recipe` is the part of the key that is known before any stage has run: settings, code and raw inputs."""
-        self.context, self.upstream, self.recipe, self.detail = context, list(upstream), recipe, detail
-        self.identity: str = digest([self.name, recipe, [stage.identity for stage in upstream]])
+    def __init__(
+        self,
+        context: Context,
+        upstream: Sequence["Stage"],
+        recipe: dict[str, Any],
+        detail: str = "",
+        code_key: CodeKey | None = None,
+    ) -> None:
+        """`recipe` has the settings and raw inputs. With the code, they are the key as far as it is known up front."""
+        self.code_key = CodeKey(self.code_roots) if code_key is None else code_key
+        self.recipe = recipe | ({"code": self.code_key.ingredient} if self.code_key else {})
+        self.context, self.upstream, self.detail = context, list(upstream), detail
+        self.id: str = digest([self.name, self.recipe, [stage.id for stage in upstream]])
+        """Tells the stages of a run apart. Unlike a key, it is known before any stage has run."""
         self.forced: bool = self.name in context.settings.run.force or any(stage.forced for stage in upstream)
 
     @property
@@ -40,12 +70,17 @@ class Stage:
 
     def check(self) -> list[str]:
         """Raise for what is quick to see and would stop this stage. Returns notices."""
-        return []
+        return self.code_key.notices()
 
     def prepare(self) -> None:
         """Fetch and try the weights that this stage will need, before slow work or a submission."""
 
+    def failures(self) -> list[Failure]:
+        """The clips that it is known to lack, less those that it will try again."""
+        return []
+
     def ingredients(self) -> dict[str, Any]:
+        """All that the key is made from."""
         return self.recipe
 
     @cached_property
@@ -95,6 +130,13 @@ class Stage:
         except ManifestPendingError:
             return False
 
+    def is_intact(self) -> bool:
+        """Whether all its outputs hold as they are, even if a failed clip is yet to be tried again."""
+        try:
+            return not any(map(self.staleness, self.indices(None)))
+        except ManifestPendingError:
+            return False
+
     def build(self, part: Part | None = None) -> None:
         if self.staleness(0):
             with self.drafting(0) as draft:
@@ -108,6 +150,7 @@ class Stage:
     def drafting(self, index: int) -> Iterator[Draft | None]:
         """A draft to fill, or None if another run built the output while we waited for its lock."""
         output = self.outputs[index]
+        self.code_key.check_unchanged()
         with output.locked():
             if not (reason := self.staleness(index)):
                 yield None
@@ -118,7 +161,7 @@ class Stage:
                 yield draft
 
     def stamps(self, index: int) -> dict[str, str]:
-        """Of the sources, which must all be whole: a damaged file is never read."""
+        """The stamp of each source. Raises unless all are whole, so that a damaged file is never read."""
         stamps = {}
         for source in self.sources(index):
             if (damage := source.damage()) or not (record := source.record()):
@@ -148,10 +191,10 @@ def closure(*targets: Stage) -> list[Stage]:
     ordered: dict[str, Stage] = {}
 
     def visit(stage: Stage) -> None:
-        if stage.identity not in ordered:
+        if stage.id not in ordered:
             for upstream in stage.upstream:
                 visit(upstream)
-            ordered[stage.identity] = stage
+            ordered[stage.id] = stage
 
     for target in targets:
         visit(target)

@@ -1,29 +1,38 @@
-"""BuildManifest, in up to three steps: the demo's files, the table of sentences, and the table of clips."""
+"""BuildManifest, in steps: the demo's files, the table of sentences, and the table of clips."""
 
 from collections import Counter
 from functools import cached_property
 from typing import Any
 
+from extractors.video.messages import Failure
 from manifests import DataError
 from manifests.demo import NUM_CLIPS, render_demo
 from manifests.manifest import Clip, Sentence, locate, read_annotations, whole_videos
 from pipeline.caching.atomic_files import digest, read_json, write_json
-from pipeline.caching.code_key import code_digest
 from pipeline.caching.outputs import Draft, Output
 from pipeline.progress import say
 from pipeline.stages.base import ManifestPendingError, Stage
 from pipeline.stages.context import Context
 from pipeline.stages.inputs import LISTING_FILE, Inputs
+from vfib_moves import renamed
+
+MISSING_VIDEO = "the file is missing"
+_SENTENCE_COLUMNS = ("split", "clip_id", "text", "blanked", "span")
 
 
-class _Table(Stage):
+@renamed(facts="notes")
+class TableStage(Stage):
+    """One step of BuildManifest. Later keys are made from its tables' content, and not from its own key."""
+
     name = "BuildManifest"
+    quick = planned_together = True
+    priority = 4
 
     def sources(self, index: int) -> list[Output]:
         return []
 
-    def facts(self) -> dict[str, Any]:
-        """The record's notes. Later keys are made of these digests of content, not of this stage's own key."""
+    def notes(self) -> dict[str, Any]:
+        """Those of its record, among them the digests of its tables. Raises until it is built."""
         if not self.complete():
             raise ManifestPendingError
         return self.output.notes
@@ -32,9 +41,11 @@ class _Table(Stage):
         return self.staleness(index)
 
 
-class Demo(_Table):
+class DemoStage(TableStage):
+    code_roots = ("manifests.demo", __name__)
+
     def __init__(self, context: Context) -> None:
-        super().__init__(context, [], {"table": "demo", "code": code_digest("manifests.demo:render_demo")}, "demo")
+        super().__init__(context, [], {"table": "demo"}, "demo")
 
     def inputs(self) -> Inputs:
         folders = {name: self.output.folder / name for name in ("annotations", "videos")}
@@ -45,21 +56,22 @@ class Demo(_Table):
             render_demo(draft.folder, advance=progress.advance)
 
 
-class Sentences(_Table):
-    def __init__(self, context: Context, inputs: Inputs, demo: Demo | None) -> None:
+class SentencesStage(TableStage):
+    code_roots = ("manifests", __name__, "pipeline.stages.inputs")
+
+    def __init__(self, context: Context, inputs: Inputs, demo: DemoStage | None) -> None:
         self._inputs = inputs
         recipe = {
             "table": "sentences",
             "settings": context.settings.data.model_dump(include={"encoding", "limit", "seed"}),
             "annotations": {"demo": demo.output.key} if demo else inputs.annotation_digests(),
-            "code": code_digest("manifests.manifest:read_annotations", "manifests.formats.discovery:find_annotations"),
         }
         super().__init__(context, [demo] if demo else [], recipe, "sentences")
 
     def make(self, draft: Draft) -> None:
         files = self._inputs.annotation_files
         sentences, clips = read_annotations(files, self._inputs.annotation_root, self.context.settings.data)
-        write_json(draft.folder / "sentences.json", {"columns": Sentence._fields, "rows": sentences})
+        write_json(draft.folder / "sentences.json", {"columns": _SENTENCE_COLUMNS, "rows": sentences})
         write_json(draft.folder / "named_clips.json", {"columns": Clip._fields, "rows": clips})
         draft.notes.update(
             sentences=digest(sentences), clips=digest(clips), counts=Counter(row.split for row in sentences)
@@ -69,27 +81,25 @@ class Sentences(_Table):
     def sentences(self) -> list[Sentence]:
         rows = read_json(self.output.folder / "sentences.json")["rows"]
         return [
-            Sentence(split, clip_id, text, blanked, span and tuple(span))
-            for split, clip_id, text, blanked, span in rows
+            Sentence(split, clip_id, text, blanked, char_range and tuple(char_range))
+            for split, clip_id, text, blanked, char_range in rows
         ]
 
     def named_clips(self) -> list[Clip]:
         return [Clip(*row) for row in read_json(self.output.folder / "named_clips.json")["rows"]]
 
 
-class Clips(_Table):
-    def __init__(self, context: Context, inputs: Inputs, demo: Demo | None, sentences: Sentences | None) -> None:
+class ClipsStage(TableStage):
+    code_roots = SentencesStage.code_roots
+
+    def __init__(
+        self, context: Context, inputs: Inputs, demo: DemoStage | None, sentences: SentencesStage | None
+    ) -> None:
         self.inputs, self._demo, self._sentences = inputs, demo, sentences
         recipe = {
             "table": "clips",
             "settings": {} if sentences else context.settings.data.model_dump(include={"limit", "seed"}),
             "videos": demo.output.key if demo else inputs.listing_digest,
-            "code": code_digest(
-                *(
-                    f"manifests.{name}"
-                    for name in ("manifest:locate", "manifest:whole_videos", "video_files.finder:video_digest")
-                )
-            ),
         }
         super().__init__(context, [sentences] if sentences else [], recipe, "clips")
 
@@ -99,12 +109,16 @@ class Clips(_Table):
 
     def check(self) -> list[str]:
         if self.videos_present:
-            return []
+            return super().check()
         self.inputs.check_videos()
         return [f"There are no videos in {self.inputs.videos}; going on with those that the cache remembers."]
 
+    def failures(self) -> list[Failure]:
+        clips = self.clips if self.complete() else []
+        return [Failure(clip.clip_id, MISSING_VIDEO, False) for clip in clips if not clip.digest]
+
     def ingredients(self) -> dict[str, Any]:
-        return self.recipe | {"named clips": self._sentences.facts()["clips"] if self._sentences else None}
+        return self.recipe | {"named clips": self._sentences.notes()["clips"] if self._sentences else None}
 
     def make(self, draft: Draft) -> None:
         inputs = self.inputs
@@ -132,5 +146,5 @@ class Clips(_Table):
 
     @cached_property
     def clips(self) -> list[Clip]:
-        self.facts()
+        self.notes()
         return [Clip(*row) for row in read_json(self.output.folder / "clips.json")["rows"]]

@@ -1,7 +1,8 @@
 """What every stage of one run shares."""
 
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from pipeline.config.settings import Settings
@@ -10,13 +11,22 @@ from pipeline.progress import Listener, Progress
 
 
 class Context:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, workers: int = 1) -> None:
         self.settings = settings
         self.cachedir: Path = settings.cachedir
         self.as_of = settings.run.as_of.timestamp() if settings.run.as_of else time.time()
-        self.workers = 1
+        self.workers = workers
         """How many tasks may be running on this machine at once."""
         self.listener: Listener | None = None
+
+    @contextmanager
+    def reporting_to(self, listener: Listener | None) -> Iterator[None]:
+        """Within the block, progress also goes to the listener."""
+        before, self.listener = self.listener, listener or self.listener
+        try:
+            yield
+        finally:
+            self.listener = before
 
     @property
     def cores(self) -> int:

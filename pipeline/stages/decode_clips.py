@@ -14,114 +14,76 @@ from extractors.video.pool import DecoderPool
 from extractors.video.sampling import Span
 from manifests.manifest import Clip
 from pipeline.caching.atomic_files import digest
-from pipeline.caching.code_key import code_digest
 from pipeline.caching.outputs import Output, Record
 from pipeline.config.settings import Part
 from pipeline.errors import PipelineError
 from pipeline.launch import machine
 from pipeline.progress import Progress
-from pipeline.stages.base import FORCED, ManifestPendingError, Stage
-from pipeline.stages.build_manifest import Clips
+from pipeline.stages.base import FORCED, Stage
+from pipeline.stages.build_manifest import MISSING_VIDEO, ClipsStage
 from pipeline.stages.context import Context
+from pipeline.stages.sharded import ShardedStage, failures_in
 from pipeline.stages.shards import cut_into_shards
 
 FRAMES_FILE = "frames.h5"
 _NVDEC_WORKERS_PER_GPU = 8
 
 
-def failures_in(record: Record | None) -> list[Failure]:
-    return [Failure(*row) for row in record.notes["failed"]] if record else []
-
-
-class VideoStage(Stage):
-    """Hours of work, so the key has a version number in place of the code."""
-
-    sharded = True
-    code_roots: tuple[str, ...]
-    version_name: str
-    shards: list[list[Clip]]
-
-    @cached_property
-    def outputs(self) -> list[Output]:
-        contents = (
-            {clip.clip_id: [clip.digest, clip.start_seconds, clip.end_seconds] for clip in shard}
-            for shard in self.shards
-        )
-        return [Output(self.context.cachedir, self.name, self.recipe | {"clips": clips}) for clips in contents]
-
-    @cached_property
-    def code(self) -> str:
-        return digest(code_digest(*self.code_roots))
-
-    def check(self) -> list[str]:
-        try:
-            changed = any(output.notes.get("code", self.code) != self.code for output in self.outputs)
-        except ManifestPendingError:
-            changed = False
-        notice = (
-            f"warning: the code of {self.name} has changed since its cached shards were made, but {self.version_name} "
-            f"has not. If the results differ, raise it in extractors/config.py, or pass --run-force {self.name}."
-        )
-        return [notice] if changed else []
-
-
-class Decode(VideoStage):
+class DecodeStage(ShardedStage):
     name = "DecodeClips"
-    code_roots = ("extractors.video.decoder:Decoder", "extractors.stores.frame_store:write_frames")
+    code_roots = ("extractors.video", "extractors.stores.frame_store")
     version_name = "DECODE_VERSION"
+    deletable_files = "decoded frames"
+    starts_slow_work = True
+    priority = 0  # extraction goes before more decoding, so that the two overlap
 
-    def __init__(self, context: Context, manifest: Clips) -> None:
+    def __init__(self, context: Context, manifest: ClipsStage) -> None:
         self.manifest, self._config = manifest, context.settings.decode
         recipe = {"version": DECODE_VERSION, "settings": self._config.model_dump(include={"fps", "frames"})}
         super().__init__(context, [manifest], recipe)
-        self.identity = digest([self.identity, self._config.shard_clips])
+        self.id = digest([self.id, self._config.shard_clips])
         self.forced = self.name in context.settings.run.force  # a forced manifest redoes only the clips that changed
         self.uses_gpu = self._config.decoder == "nvdec"
-        self.consumers: list[Stage] = []
-        """If any, frames are wanted only where one of these is about to read them."""
+        self.consumers: list[Stage] = []  # released, and not used: `Run.todo` knows which frames are needed
 
     @cached_property
-    def shards(self) -> list[list[Clip]]:  # type: ignore[override]
+    def shards(self) -> list[list[Clip]]:
         return cut_into_shards(self.manifest.clips, self._config.shard_clips)
 
     def sources(self, index: int) -> list[Output]:
         return []
 
-    def to_retry(self, index: int) -> list[Failure]:
-        """The shard's failed clips that this run has yet to try again."""
-        records = (stage.outputs[index].record() for stage in (self, *self.consumers))
-        record = next(filter(None, records), None)
+    def to_retry(self, index: int, later_record: Record | None = None) -> list[Failure]:
+        """The shard's failed clips that this run has yet to try again.
+
+        Where the frames were deleted with their record, the `later_record` of their features lists the same clips.
+        """
+        record = self.outputs[index].record() or later_record
         if not record or record.finished >= self.context.as_of or not self.manifest.videos_present:
             return []
         found = {clip.clip_id for clip in self.shards[index] if clip.digest} if record.notes["failed"] else set()
         every = self.context.settings.run.retry_failed
-        return [failure for failure in failures_in(record) if failure.clip_id in found and (failure.passing or every)]
+        return [failure for failure in failures_in(record) if failure.clip_id in found and (failure.temporary or every)]
 
     def staleness(self, index: int) -> str | None:
         stale = super().staleness(index)
-        if stale != FORCED and self.to_retry(index):
-            return "failed clips are tried again"
-        return stale if not self.consumers or any(stage.staleness(index) for stage in self.consumers) else None
+        return "failed clips are tried again" if stale != FORCED and self.to_retry(index) else stale
 
     def reason(self, index: int) -> str | None:
         return self.staleness(index)
 
-    def build(self, part: Part | None = None) -> None:
-        todo = list(self.todo(part))
-        if not todo:
-            return
+    def make_shards(self, todo: list[int], wanted: list[int], part: Part | None) -> None:
         if not self.manifest.videos_present:
             raise PipelineError(
                 f"clips must be decoded, but {self.manifest.inputs.videos} has none; check --data-videos"
             )
-        workers, total = self._workers(part), sum(len(self.shards[index]) for index in todo)
-        label = f"{self.name} {part}" if part else self.name
+        workers = self._workers(part)
         # Shards overlap, so that no worker idles at the end of one, or while another reads a long film.
         with ThreadPoolExecutor(len(workers) + 1) as writers, DecoderPool(self._config, workers) as pool:
             try:
-                remaining = [video for index in self.todo() for video in self._videos(index, self._wanted(index))]
+                remaining = [video for index in wanted for video in self._videos(index, self._clips_to_redo(index))]
                 machine.check_disk(self.context.cachedir, estimate_frames(pool, remaining), "the decoded frames")
-                with self.context.progress(label, total, "clips") as progress:
+                with self.progress(todo, part) as progress:
                     shards = [writers.submit(self._decode_shard, index, pool, progress) for index in todo]
                     for finished in wait(shards, return_when=FIRST_EXCEPTION).done:
                         finished.result()
@@ -141,7 +103,7 @@ class Decode(VideoStage):
         first = part.number if part else 0
         return [*(gpus[(first + at) % len(gpus)] for at in range(count)), *[None] * (cores - count)]
 
-    def _wanted(self, index: int) -> set[str] | None:
+    def _clips_to_redo(self, index: int) -> set[str] | None:
         """The clips to decode if the shard's other frames can be kept, and None if all must be."""
         return None if super().staleness(index) else {failure.clip_id for failure in self.to_retry(index)}
 
@@ -159,18 +121,22 @@ class Decode(VideoStage):
         with self.drafting(index) as draft:
             if draft is None:
                 return progress.skip(len(shard))
-            old, wanted = output.record(), self._wanted(index)
+            old, wanted = output.record(), self._clips_to_redo(index)
             videos = self._videos(index, wanted)
             progress.skip(len(shard) - sum(len(video.spans) for video in videos))
             kept = () if wanted is None else self._stored_pictures(output)
             failed = write_frames(draft.folder / FRAMES_FILE, pool.decode(videos), kept=kept, advance=progress.advance)
             if wanted is None:
-                failed += [Failure(clip.clip_id, "the file is missing", False) for clip in shard if not clip.digest]
+                failed += [Failure(clip.clip_id, MISSING_VIDEO, False) for clip in shard if not clip.digest]
             else:
                 failed += [failure for failure in failures_in(old) if failure.clip_id not in wanted]
             if not self.forced:  # frames made again after a deletion are the same frames: features stay valid
                 draft.stamp = old.stamp if old else ""
-            notes: dict[str, Any] = {"failed": sorted(failed), "code": self.code, "decoder": self._config.decoder}
+            notes: dict[str, Any] = {
+                "failed": sorted(failed),
+                "code_digest": self.code,
+                "decoder": self._config.decoder,
+            }
             draft.notes.update(notes)
         return None
 

@@ -1,28 +1,31 @@
-"""Evaluate: one network, or an ensemble, on the held-out splits."""
+"""Evaluate: one method, or an ensemble, on the held-out splits."""
 
 from typing import Any
 
-from pipeline.caching.code_key import code_digest
+from models.methods.variants import ENSEMBLE, find_variant
 from pipeline.caching.outputs import Draft, Output
 from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
 from pipeline.stages.base import Stage
 from pipeline.stages.context import Context
-from pipeline.stages.decode_clips import failures_in
-from pipeline.stages.train_model import MODEL_FILE, Train
+from pipeline.stages.sharded import failures_in
+from pipeline.stages.train_model import MODEL_FILE, TrainStage
 
 
-class Evaluate(Stage):
+class EvaluateStage(Stage):
     name = "Evaluate"
+    code_roots = (
+        __name__,
+        "pipeline.stages.scoring",
+        "pipeline.caching.atomic_files",
+    )  # and all of Train's, by its key
     uses_gpu = True
+    published_files = ("metrics.json", "predictions.csv")
 
-    def __init__(self, context: Context, settings: Settings, members: list[Train], detail: str) -> None:
+    def __init__(self, context: Context, settings: Settings, members: list[TrainStage], detail: str) -> None:
         self.settings, self.members, self.blanks = settings, members, members[0].blanks
-        self.features = {stream: stage for member in members for stream, stage in member.features.items()}
-        recipe = {
-            "settings": {"variant": settings.model.variant, "splits": list(settings.evaluate.splits)},
-            "code": code_digest("pipeline.stages.learning:evaluate_networks"),
-        }
+        self.features = {view: stage for member in members for view, stage in member.features.items()}
+        recipe = {"settings": {"variant": settings.model.variant, "splits": list(settings.evaluate.splits)}}
         super().__init__(context, members, recipe, detail)
 
     def ingredients(self) -> dict[str, Any]:
@@ -37,24 +40,26 @@ class Evaluate(Stage):
             raise PipelineError("the test split has no blanks; add test sentences, or pass --evaluate-splits val")
 
     def make(self, draft: Draft) -> None:
-        from pipeline.stages.learning import evaluate_networks
+        from pipeline.stages.scoring import evaluate_methods
 
         self.prepare()
         stages = list(dict.fromkeys(self.features.values()))
         failed = {
             failure.clip_id for stage in stages for output in stage.outputs for failure in failures_in(output.record())
         }
-        facts = {
-            "variant": self.settings.model.variant,
+        variant = self.settings.model.variant
+        description = {
+            "variant": variant,
+            "method": "Ensemble" if variant == ENSEMBLE else find_variant(variant).description,
             "mode": self.settings.blanks.mode,
-            "random_weights": any(stage.config.weights == "random" for stage in stages),
-            "backbones": {stage.section: stage.recipe["settings"] for stage in stages},
+            "random_weights": any(stage.random_weights for stage in stages),
+            "backbones": {stage.section: stage.made_by for stage in stages},
         }
         models = [member.output.folder / MODEL_FILE for member in self.members]
-        files = {stream: stage.files for stream, stage in self.features.items()}
+        files = {view: stage.files for view, stage in self.features.items()}
         with self.context.device() as device:
             rows = self.blanks.rows()
-            evaluate_networks(
-                self.context, self.label, self.settings, models, rows, files, failed, facts, device, draft.folder
+            evaluate_methods(
+                self.context, self.label, self.settings, models, rows, files, failed, description, device, draft.folder
             )
         draft.notes["device"] = device

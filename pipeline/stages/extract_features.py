@@ -1,69 +1,66 @@
-"""ExtractSpatial and ExtractTemporal: a store of features for each shard."""
+"""ExtractSpatial, ExtractTemporal and their like: a stream's backbone over the decoded frames of each shard."""
 
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from extractors.config import DECODE_VERSION, EXTRACT_VERSION, BackboneConfig
+from extractors.streams import Stream, all_streams
+from extractors.video.sampling import PictureKind
 from manifests.manifest import Clip
-from pipeline.caching.atomic_files import file_digest
-from pipeline.caching.outputs import Output, stored_outputs
+from models.pretrained.hub import note_branch
+from pipeline.caching.outputs import Output
 from pipeline.config.settings import Part
-from pipeline.errors import PipelineError
 from pipeline.launch import machine
+from pipeline.stages.backbone_key import LOCAL_MODEL, BackboneKey
 from pipeline.stages.context import Context
-from pipeline.stages.decode_clips import FRAMES_FILE, Decode, VideoStage, failures_in
+from pipeline.stages.decode_clips import FRAMES_FILE, DecodeStage
+from pipeline.stages.sharded import FEATURES_FILE, FeaturesStage, failures_in
 
 if TYPE_CHECKING:
     from extractors.backbones import Backbone
-    from extractors.backbones.batch_runner import Runner
-
-FEATURES_FILE = "features.h5"
+    from extractors.backbones.batch_runner import BatchRunner
 
 
-def section_of(stream: str) -> str:
-    """Which backbone a model's stream comes from."""
-    return "temporal" if stream == "shots" else "spatial"
-
-
-class Extract(VideoStage):
-    section: ClassVar[str]
-    decode_settings: ClassVar[set[str]]
-    code_roots = ("extractors.extraction:extract_shard", "extractors.backbones:load_backbone")
-    version_name = "EXTRACT_VERSION"
+class ExtractStage(FeaturesStage):
+    code_roots = ("extractors.backbones", "extractors.extraction")
     uses_gpu = True
 
-    def __init__(self, context: Context, decode: Decode) -> None:
-        self.decode = decode
-        self.config: BackboneConfig = getattr(context.settings, self.section)
-        settings = self.config.model_dump(mode="json", exclude_none=True)
-        settings |= context.settings.decode.model_dump(include=self.decode_settings)
-        if self.config.weights_file:
-            settings["weights"] = self._file_identity(context, Path(self.config.weights_file))
-        super().__init__(context, [decode], {"version": [DECODE_VERSION, EXTRACT_VERSION], "settings": settings})
-
-    def _file_identity(self, context: Context, path: Path) -> str:
-        """The file's digest or, if it is gone, the one that it had: features are enough to train on."""
-        if path.is_file():
-            return f"file {file_digest(path)}"
-        for _, record in stored_outputs(context.cachedir, self.name):
-            if record.notes["weights"] == str(path):
-                return record.ingredients["settings"]["weights"]
-        raise PipelineError(f"{path} does not exist; set --{self.section}-weights to a file, pretrained or random")
+    def __init__(self, context: Context, decode: DecodeStage, stream: Stream | None = None) -> None:
+        """A subclass may name its stream in `section` instead."""
+        stream = stream or all_streams()[self.section]
+        assert stream.source is not None
+        self.decode, self._kind, self._key = decode, stream.source, BackboneKey(context.settings, stream)
+        self.config: BackboneConfig = self._key.config
+        self.decode_settings = self._key.decode_settings
+        self.priority = 2 if stream.source == PictureKind.KEY_FRAME else 1  # the slower one first
+        recipe = {"version": [DECODE_VERSION, EXTRACT_VERSION], "settings": self._key.settings}
+        super().__init__(context, stream, decode, recipe, self._key.user_modules)
 
     @property
-    def shards(self) -> list[list[Clip]]:  # type: ignore[override]
+    def shards(self) -> list[list[Clip]]:
         return self.decode.shards
 
     @property
-    def files(self) -> list[Path]:
-        return [output.folder / FEATURES_FILE for output in self.outputs]
+    def _is_from_the_hub(self) -> bool:
+        return bool(self.config.hugging_face_name) and self.recipe["settings"]["backbone"] != LOCAL_MODEL
+
+    def check(self) -> list[str]:
+        unused = {
+            "size": self.config.hugging_face_name,
+            "revision": not self._is_from_the_hub,
+            "interpolation": not self.config.timm_name,
+        }
+        why = f"{self.config.backbone} has no such setting"
+        return [*super().check(), *self.ignored_settings((key for key in unused if unused[key]), why)]
 
     @cached_property
     def _backbone(self) -> "Backbone":
         from extractors.backbones import load_backbone
 
-        return load_backbone(self.config)
+        backbone = load_backbone(self.config)
+        if self._is_from_the_hub:
+            note_branch(str(self.config.hugging_face_name), self._key.notes["revision"])
+        return backbone
 
     def prepare(self) -> None:
         self._backbone  # noqa: B018 - loading it is the test, and `build` then finds it loaded
@@ -81,20 +78,18 @@ class Extract(VideoStage):
         return None
 
     def reason(self, index: int) -> str | None:
-        return self.staleness(index) or ("if a failed clip decodes now" if self.decode.to_retry(index) else None)
+        if stale := self.staleness(index):
+            return stale
+        return "if a failed clip decodes now" if self.decode.to_retry(index, self.outputs[index].record()) else None
 
-    def build(self, part: Part | None = None) -> None:
-        todo = [index for index in self.indices(part) if self.staleness(index)]
-        if not todo:
-            return
-        from extractors.backbones.batch_runner import Runner
+    def make_shards(self, todo: list[int], wanted: list[int], part: Part | None) -> None:
+        from extractors.backbones.batch_runner import BatchRunner
         from extractors.extraction import extract_shard
 
-        label, total = f"{self.name} {part}" if part else self.name, sum(len(self.shards[index]) for index in todo)
-        with self.context.device() as device, Runner(self._backbone, device, self.context.cores) as runner:
+        with self.context.device() as device, BatchRunner(self._backbone, device, self.context.cores) as runner:
             del self._backbone
             self._check_disk(runner, todo)
-            with self.context.progress(label, total, "clips") as progress:
+            with self.progress(todo, part) as progress:
                 for index in todo:
                     with self.drafting(index) as draft:
                         if draft is None:
@@ -104,26 +99,14 @@ class Extract(VideoStage):
                         target, failed = draft.folder / FEATURES_FILE, frames.notes["failed"]
                         progress.skip(len(failed))
                         extract_shard(
-                            runner, frames.folder / FRAMES_FILE, target, shots=self._shots, advance=progress.advance
+                            runner, frames.folder / FRAMES_FILE, target, kind=self._kind, advance=progress.advance
                         )
-                        draft.notes.update(failed=failed, code=self.code, device=device, weights=self.config.weights)
+                        draft.notes.update(self._key.notes, failed=failed, code_digest=self.code, device=device)
 
-    @property
-    def _shots(self) -> bool:
-        return self.section == "temporal"
-
-    def _check_disk(self, runner: "Runner", todo: list[int]) -> None:
+    def _check_disk(self, runner: "BatchRunner", todo: list[int]) -> None:
         from extractors.extraction import estimate_features
 
         frames = [self.decode.outputs[index] for index in todo]
         whole = [output.folder / FRAMES_FILE for output in frames if not output.damage()]
-        needed = estimate_features(runner, whole, shots=self._shots)
+        needed = estimate_features(runner, whole, kind=self._kind)
         machine.check_disk(self.context.cachedir, needed, f"the {self.section} features")
-
-
-class ExtractSpatial(Extract):
-    name, section, decode_settings = "ExtractSpatial", "spatial", {"fps", "frames"}
-
-
-class ExtractTemporal(Extract):
-    name, section, decode_settings = "ExtractTemporal", "temporal", {"frames"}

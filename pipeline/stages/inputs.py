@@ -6,7 +6,7 @@ from typing import Any
 
 from manifests import DataConfig, DataError
 from manifests.formats.discovery import SUBTITLE_SUFFIXES, AnnotationFile, find_annotations, walk
-from manifests.video_files.finder import Listing, list_videos, video_digest
+from manifests.video_files.listing import Listing, list_videos, video_digest
 from pipeline.caching.atomic_files import digest, file_digest, read_json
 from pipeline.caching.outputs import stored_outputs
 
@@ -43,7 +43,7 @@ class Inputs:
 
     @cached_property
     def annotation_marks(self) -> list[str]:
-        """The place and the content of the annotations. One of the two outlasts an edit or a move."""
+        """The annotations' path and their digest. After an edit the path still matches, and after a move the digest."""
         return [str(self.annotations), digest(self.annotation_digests())] if self.annotations else []
 
     @cached_property
@@ -87,7 +87,7 @@ class Inputs:
         return self._digests[name]
 
     def memory(self) -> dict[str, list[Any]]:
-        """For the next run's `video_digest`."""
+        """Each video's size, time and digest, which spare the next run from reading it again."""
         kept = {
             name: known
             for name, (*version, known) in self._remembered.items()
@@ -97,7 +97,7 @@ class Inputs:
 
     @cached_property
     def _remembered(self) -> dict[str, list[Any]]:
-        def fits(notes: dict[str, Any]) -> bool:
+        def is_of_these_videos(notes: dict[str, Any]) -> bool:
             if notes.get("videos") == str(self.videos):
                 return True
             # With no videos named, those of the same annotations: another data set may use the same file names.
@@ -105,6 +105,6 @@ class Inputs:
             return same and self._config.videos is None and not self.videos_present
 
         for stored, _ in stored_outputs(self._cachedir, "BuildManifest"):
-            if fits(stored.notes) and not stored.damage():
+            if is_of_these_videos(stored.notes) and not stored.damage():
                 return read_json(stored.folder / LISTING_FILE)["videos"]
         return {}

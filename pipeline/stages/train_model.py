@@ -1,51 +1,56 @@
-"""Train: one network."""
+"""Train: fit one method."""
 
 from typing import Any
 
-from models import VARIANTS
+from models.methods.variants import find_variant, is_user_code, view_of
+from models.pretrained import hub
 from pipeline.caching.atomic_files import digest
-from pipeline.caching.code_key import code_digest
+from pipeline.caching.code_key import CodeKey, module_of
 from pipeline.caching.outputs import CHECKPOINT_PREFIX, Draft
 from pipeline.config.settings import Settings
 from pipeline.progress import say
 from pipeline.stages.base import Stage
-from pipeline.stages.build_blanks import Blanks
+from pipeline.stages.build_blanks import BlanksStage
 from pipeline.stages.context import Context
-from pipeline.stages.extract_features import Extract
+from pipeline.stages.sharded import FeaturesStage
 
 MODEL_FILE = "model.safetensors"
 
 
-class Train(Stage):
+class TrainStage(Stage):
     name = "Train"
+    code_roots = (
+        *("models", "extractors.stores.feature_store", "extractors.stores.views"),
+        *(__name__, "pipeline.stages.learning"),
+    )
     uses_gpu = True
 
     def __init__(
-        self, context: Context, settings: Settings, blanks: Blanks, features: dict[str, Extract], detail: str
+        self, context: Context, settings: Settings, blanks: BlanksStage, features: dict[str, FeaturesStage], detail: str
     ) -> None:
-        """`features` has the stage behind each stream that the variant reads."""
+        """`features` has the stage behind each view that the variant reads."""
         self.settings, self.blanks, self.features = settings, blanks, features
-        variant = VARIANTS[settings.model.variant]
+        name = settings.model.variant
+        variant = find_variant(name)
         values = settings.model.model_dump(exclude={"members"}) | settings.train.model_dump()
         values["mode"] = settings.blanks.mode
         self.lm = None
         if variant.uses_language_model:
-            from models.pretrained.hub import identify, pin
-
-            self.lm = pin(settings.lm)
-            values |= {"language model": identify(self.lm), "rank": self.lm.rank, "someone": self.lm.someone}
-        parts = ("models.networks.{}:{}".format(*part.rsplit(".", 1)) for part in variant.parts)
-        recipe = {
-            "settings": values | {"parts": variant.parts},
-            "code": code_digest("pipeline.stages.learning:train_network", *parts),
-        }
-        super().__init__(context, [blanks, *dict.fromkeys(features.values())], recipe, detail)
+            self.lm = hub.pin(settings.lm)
+            values |= {"language model": hub.identify(self.lm), "rank": self.lm.rank, "someone": self.lm.someone}
+        # The tables of variants and streams can be changed from outside, where no file of vfib shows it.
+        values["components"] = [each if isinstance(each, str) else each.__qualname__ for each in variant.components]
+        views = {view: stage.stream.views[view] for view, stage in features.items()}
+        recipe = {"settings": values, "views": digest([views, list(map(view_of, variant.components))])}
+        self.user_code = {name: CodeKey(user=[module_of(name)]).digest} if is_user_code(name) else {}
+        """For an exported model, to tell later whether the variant's code is still the same."""
+        classes = [each.__module__ for each in variant.components if isinstance(each, type)]
+        code_key = CodeKey(self.code_roots, user=[module_of(name), *classes] if is_user_code(name) else classes)
+        super().__init__(context, [blanks, *dict.fromkeys(features.values())], recipe, detail, code_key)
 
     def prepare(self) -> None:
         if self.lm:
-            from models.pretrained.hub import fetch
-
-            fetch(self.settings.lm)
+            hub.fetch(self.settings.lm)
 
     def ingredients(self) -> dict[str, Any]:
         inputs = {"the blanks": self.blanks.output.key}
@@ -54,7 +59,7 @@ class Train(Stage):
         return self.recipe | {"inputs": inputs}
 
     def make(self, draft: Draft) -> None:
-        from pipeline.stages.learning import train_network
+        from pipeline.stages.learning import train_method
 
         self.prepare()
         # A checkpoint is only good for the very inputs that it was trained on, and a forced run starts afresh.
@@ -63,11 +68,11 @@ class Train(Stage):
             checkpoint.unlink()
         if checkpoint.exists():
             say(f"{self.label}: going on from the last finished epoch")
-        files = {stream: stage.files for stream, stage in self.features.items()}
-        settings = self.settings.model_copy(update={"lm": self.lm}) if self.lm else self.settings
+        files = {view: stage.files for view, stage in self.features.items()}
+        settings = self.settings.vary(lm={"revision": self.lm.revision}) if self.lm else self.settings
         with self.context.device() as device:
             target = draft.folder / MODEL_FILE
-            history = train_network(
+            history = train_method(
                 self.context, self.label, settings, self.blanks.rows(), files, device, checkpoint, target
             )
         draft.notes.update(history=history, device=device)

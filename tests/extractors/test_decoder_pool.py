@@ -43,5 +43,5 @@ def test_a_killed_worker_costs_only_its_clip(tmp_path):
             workers()[0].send_signal(signal.SIGKILL)
 
     (failure,) = decode_around_a_hanging_clip(tmp_path, 100, kill_the_reader)
-    assert (failure.clip_id, failure.passing) == ("stuck", True)
+    assert (failure.clip_id, failure.temporary) == ("stuck", True)
     assert "crashed or was killed (exit status -9" in failure.reason

@@ -13,7 +13,7 @@ from extractors.video import images
 from extractors.video.messages import Picture, Video
 from extractors.video.pool import DecoderPool
 from extractors.video.probe import Timeline
-from extractors.video.sampling import Span, choose_frames
+from extractors.video.sampling import PictureKind, Span, choose_frames
 from tests.helpers.programs import require
 from tests.helpers.videos import ffmpeg, number_of, write_numbered, write_video
 
@@ -59,7 +59,7 @@ def test_a_film_gives_the_right_frames_for_overlapping_cues(name, seconds, tmp_p
     found = {span.clip_id: [] for span in spans}
     with DecoderPool(DecodeConfig()) as pool:
         for _, message in pool.decode([Video(path, spans)]):
-            if isinstance(message, Picture) and not message.slot.is_shot:
+            if isinstance(message, Picture) and message.slot.kind == PictureKind.KEY_FRAME:
                 found[message.slot.clip_id].append(number_of(images.decode(message.data)))
     assert found == {
         "first": [240, 252, 264, 276],
@@ -114,7 +114,7 @@ def test_a_recording_that_starts_anywhere_keeps_its_times(codec, options, at_key
 )
 def test_shots_are_whole_runs_and_at_most_ten(num_frames, first_frames):
     pictures = choose_frames(Timeline(np.arange(num_frames) / 24, num_frames / 24), Span("clip"), 2)
-    shots = [frames for slot, frames in pictures if slot.is_shot]
+    shots = [frames for slot, frames in pictures if slot.kind == PictureKind.SHOT]
     assert shots == [[min(first + step, num_frames - 1) for step in range(16)] for first in first_frames]
 
 
@@ -146,7 +146,7 @@ def test_what_decord_cannot_open_is_re_encoded(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(VideoError, match=r"FFmpeg.*is not installed") as raised:
         decode_clip(path)
-    assert raised.value.passing
+    assert raised.value.temporary
 
 
 @pytest.mark.parametrize("name", ["-y [1] é.mkv", "concat:a|b.mkv", "frame%03d.mkv"])

@@ -7,14 +7,16 @@ from torch import nn
 from extractors import ExtractorError, SpatialConfig, TemporalConfig
 from extractors.backbones import load_backbone
 from extractors.backbones.base import Backbone, Features
-from extractors.backbones.batch_runner import Batch, Runner
+from extractors.backbones.batch_runner import Batch, BatchRunner
 from extractors.backbones.convolutions import ConvReluStack
 from extractors.extraction import estimate_features, extract_shard
-from extractors.stores.feature_store import FeatureStore, StreamView
+from extractors.stores.feature_store import FeatureStore
 from extractors.stores.frame_store import write_frames
+from extractors.stores.views import ViewReader
+from extractors.streams import stream_of
 from extractors.video import images
 from extractors.video.messages import Picture
-from extractors.video.sampling import Slot
+from extractors.video.sampling import PictureKind, Slot
 
 COUNTS = {"a": 5, "b": 1, "c": 3}
 TINY = {"backbone": "timm/test_resnet", "weights": "random", "size": 64}
@@ -29,10 +31,8 @@ def pictures():
         values = nn.functional.interpolate(torch.rand(1, 3, 7, 7), (height, width), mode="bilinear")
         return images.encode((255 * values[0]).byte().permute(1, 2, 0).numpy(), "jpeg")
 
-    slots = [
-        Slot(name, shot, at / 2) for name, count in COUNTS.items() for shot in (False, True) for at in range(count)
-    ]
-    return [Picture(slot, draw(16 * 112, 112) if slot.is_shot else draw(448, 448)) for slot in slots]
+    slots = [Slot(name, kind, at / 2) for name, count in COUNTS.items() for kind in PictureKind for at in range(count)]
+    return [Picture(slot, draw(16 * 112, 112) if slot.kind == PictureKind.SHOT else draw(448, 448)) for slot in slots]
 
 
 @pytest.fixture
@@ -42,16 +42,20 @@ def frames(pictures, tmp_path):
 
 
 def extract(frames, config, batch_size=4, name="features.h5", **options):
-    with Runner(load_backbone(config), **options) as runner:
+    with BatchRunner(load_backbone(config), **options) as runner:
         runner.batch_size = batch_size
-        extract_shard(runner, frames, frames.with_name(name), shots=isinstance(config, TemporalConfig))
+        extract_shard(runner, frames, frames.with_name(name), kind=stream_of(config).source)
     return FeatureStore([frames.with_name(name)])
 
 
 def test_batches_that_span_clips_give_each_clip_its_own_maximum(frames, pictures):
     store, backbone = extract(frames, SpatialConfig(**TINY), cores=2), load_backbone(SpatialConfig(**TINY))
     for clip_id, count in COUNTS.items():
-        own = [images.decode(data) for slot, data in pictures if slot.clip_id == clip_id and not slot.is_shot]
+        own = [
+            images.decode(data)
+            for slot, data in pictures
+            if slot.clip_id == clip_id and slot.kind == PictureKind.KEY_FRAME
+        ]
         vectors, grids = backbone(torch.from_numpy(np.stack(own)).permute(0, 3, 1, 2))
         np.testing.assert_allclose(store.grid(clip_id), grids.amax(0), rtol=2e-3, atol=1e-4)
         np.testing.assert_allclose(store.vectors(clip_id), vectors, rtol=2e-3, atol=1e-4)
@@ -60,22 +64,24 @@ def test_batches_that_span_clips_give_each_clip_its_own_maximum(frames, pictures
 
 def test_progress_counts_a_clip_when_its_last_frame_is_done(frames):
     counts = []
-    with Runner(load_backbone(SpatialConfig(**TINY))) as runner:
+    with BatchRunner(load_backbone(SpatialConfig(**TINY))) as runner:
         runner.batch_size = 4
-        extract_shard(runner, frames, frames.with_name("features.h5"), shots=False, advance=counts.append)
+        extract_shard(
+            runner, frames, frames.with_name("features.h5"), kind=PictureKind.KEY_FRAME, advance=counts.append
+        )
     assert counts == [0, 2, 1]
 
 
 def test_shots_are_padded_to_ten_and_a_clip_without_features_has_none(frames):
-    values, counts = StreamView(extract(frames, TemporalConfig(**TINY)), "shots").read(["c", "lost", "b"])
+    values, counts = ViewReader(extract(frames, TemporalConfig(**TINY)), "shots").read(["c", "lost", "b"])
     assert counts.tolist() == [3, 0, 1]
     assert values.any(axis=2).tolist() == [[at < count for at in range(10)] for count in counts]
 
 
 def test_the_disk_estimate_is_the_size_of_the_arrays(frames):
     store = extract(frames, SpatialConfig(**TINY))
-    with Runner(load_backbone(SpatialConfig(**TINY))) as runner:
-        estimate = estimate_features(runner, [frames], shots=False)
+    with BatchRunner(load_backbone(SpatialConfig(**TINY))) as runner:
+        estimate = estimate_features(runner, [frames], kind=PictureKind.KEY_FRAME)
     assert estimate == sum(store.grid(clip_id).nbytes + store.vectors(clip_id).nbytes for clip_id in COUNTS)
 
 
@@ -114,7 +120,7 @@ def run_on_greys(backbone, levels, **options):
     batch = Batch(
         [images.encode(np.full((8, 8, 3), level, np.uint8), "lossless") for level in levels], np.zeros(len(levels), int)
     )
-    with Runner(backbone, **options) as runner:
+    with BatchRunner(backbone, **options) as runner:
         (result,) = runner.run([batch])
     return result.vectors[:, 0].tolist()
 
@@ -145,9 +151,9 @@ def test_the_tuned_gpu_path_gives_the_cpus_features(config, frames):
 
 @pytest.mark.gpu
 def test_overlapping_batches_on_a_gpu_do_not_disturb_each_other(pictures):
-    key_frames = [data for slot, data in pictures if not slot.is_shot] * 7
+    key_frames = [data for slot, data in pictures if slot.kind == PictureKind.KEY_FRAME] * 7
     batches = [Batch(key_frames[at % 9 :][:48], np.zeros(48, int)) for at in range(90)]
-    with Runner(load_backbone(SpatialConfig(weights="random")), "cuda:0") as runner:
+    with BatchRunner(load_backbone(SpatialConfig(weights="random")), "cuda:0") as runner:
         alone = [next(runner.run([batch])).vectors.astype(float) for batch in batches[:9]]
         for at, result in enumerate(runner.run(batches)):
             np.testing.assert_allclose(result.vectors, alone[at % 9], atol=0.01 * alone[at % 9].max())

@@ -12,7 +12,7 @@ from extractors.video.messages import Picture, Restart, Video
 from extractors.video.pool import DecoderPool
 from extractors.video.probe import probe
 from extractors.video.pyav_reader import read_with_pyav
-from extractors.video.sampling import Span, choose_frames
+from extractors.video.sampling import PictureKind, Span, choose_frames
 from tests.helpers.programs import ROOT, require
 from tests.helpers.videos import ffmpeg, number_of, write_numbered
 
@@ -97,7 +97,9 @@ def test_a_clip_that_nvdec_refuses_crashes_on_or_hangs_on_goes_to_decord(tmp_pat
     pictures, restarted = decode(paths, 0, timeout_seconds=4)
     assert restarted == names[:3]
     for name in names:
-        key_frames = [picture for slot, picture in pictures.items() if slot.clip_id == name and not slot.is_shot]
+        key_frames = [
+            picture for slot, picture in pictures.items() if slot.clip_id == name and slot.kind == PictureKind.KEY_FRAME
+        ]
         assert list(map(number_of, key_frames)) == [0, 12, 24]
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from models import VARIANTS, LanguageModelConfig, ModelConfig
+from models.blueprint import Blueprint
 from models.learning.feature_bank import FeatureBank
-from models.networks.components import Blueprint
 from models.networks.network import Network
 
 SHAPES = {"grid": (4, 5), "shots": (10, 7), "frames": (6, 3), "summary": (1, 3)}
@@ -43,7 +43,7 @@ def random_sources():
 
 def bank_for(variant, sources=None, **options):
     sources = sources or random_sources()
-    return FeatureBank({name: sources[name] for name in VARIANTS[variant].streams}, [*"abcd", "lost"], **options)
+    return FeatureBank({name: sources[name] for name in VARIANTS[variant].views}, [*"abcd", "lost"], **options)
 
 
 def blueprint_for(variant, language_model=None, answers=ANSWERS, **sizes):
@@ -51,7 +51,7 @@ def blueprint_for(variant, language_model=None, answers=ANSWERS, **sizes):
         model=ModelConfig(variant=variant, **SIZES | sizes),
         words=WORDS,
         answers=answers,
-        widths={name: SHAPES[name][1] for name in VARIANTS[variant].streams},
+        widths={name: SHAPES[name][1] for name in VARIANTS[variant].views},
         lm=LanguageModelConfig(model=str(language_model), rank=2) if VARIANTS[variant].uses_language_model else None,
     )
 

@@ -107,7 +107,7 @@ SAVED = {
 
 def assert_is_the_clean_manifest(path, **settings):
     sentences, clips = read(path, **settings)
-    assert [(row.split, row.clip_id, row.text, row.text[slice(*row.span)]) for row in sentences] == [
+    assert [(row.split, row.clip_id, row.text, row.text[slice(*row.char_range)]) for row in sentences] == [
         ("train", "007@1.500-4.000", "Zoë runs to the café", "runs"),
         ("val", "my clips/b [2]@61.250-3723.000", "वह दौड़ता है", "दौड़ता"),
         ("test", "NA", "None null", "null"),

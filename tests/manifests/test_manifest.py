@@ -106,7 +106,7 @@ def test_given_answers_of_several_words_stay_blanks_among_several():
         for row in make_rows("", "a", text, answer)
     ]
     sentences = [
-        Sentence(split, "a", row.sentence, row.blanked, row.span) for split in ("train", "val") for row in rows
+        Sentence(split, "a", row.sentence, row.blanked, row.char_range) for split in ("train", "val") for row in rows
     ]
     assert build_blanks(sentences, BlanksConfig(mode="masking"))[0].answers() == ["ice cream", "melts"]
 

@@ -6,13 +6,14 @@ import torch
 import transformers
 
 from models import LanguageModelConfig, ModelError, Question, TrainConfig
-from models.learning.scoring import Examples, predict
+from models.examples import Examples
+from models.learning.scoring import predict
 from models.learning.training import train
-from models.methods.model_file import load_networks, save_networks
 from models.networks.network import Network
 from models.pretrained import hub
 from models.pretrained.prompts import make_prompt
 from models.questions import ask
+from models.released import load_networks, save_networks
 from pipeline import open_features
 from pipeline.config.presets import PRESETS
 from tests.helpers.networks import ANSWERS, bank_for, blueprint_for, random_network

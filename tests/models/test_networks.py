@@ -9,10 +9,11 @@ from manifests import BlanksConfig
 from manifests.manifest import Sentence
 from manifests.text.blanks import BlankSentence, build_blanks
 from models import VARIANTS, ModelError, Question
-from models.learning.scoring import predict, predict_together
-from models.methods.model_file import load_networks, save_networks, write_tensors
-from models.networks.components import Stream
+from models.learning.scoring import predict
+from models.learning.tensor_files import write_tensors
+from models.networks.components import Steps
 from models.questions import ask
+from models.released import load_networks, predict_together, save_networks
 from tests.helpers.networks import bank_for, random_network
 
 SHORT = Question(("the ", " moves"), clip_id="b")
@@ -34,7 +35,7 @@ def test_batch_mates_and_padding_change_no_output(variant, language_model):
     (video,) = bank.batches([bank.numbers(["b"])])
     for name in video.keys() - {"summary"}:
         values, counts = video[name]
-        video[name] = Stream(torch.cat([values, values], 1), counts)  # longer, and with rubbish in the padding
+        video[name] = Steps(torch.cat([values, values], 1), counts)  # longer, and with rubbish in the padding
     padded = network(network.tokenise([SHORT]), video).scores_BV[0].log_softmax(0)
     torch.testing.assert_close(padded, alone, atol=2e-5, rtol=1e-4)
 

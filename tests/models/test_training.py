@@ -3,11 +3,13 @@ import pytest
 import torch
 
 from models import ModelConfig, ModelError, Question, TrainConfig
+from models.blueprint import Blueprint
+from models.examples import Examples
 from models.learning.feature_bank import FeatureBank
-from models.learning.scoring import Examples, fit_temperature, predict
+from models.learning.scoring import predict
 from models.learning.training import best_epoch, train
+from models.metrics.calibration import fit_temperature
 from models.metrics.evaluation import evaluate, shuffle_videos
-from models.networks.components import Blueprint
 from tests.helpers.networks import ANSWERS, ArraySource, bank_for, blueprint_for, random_network, random_sources
 
 EXAMPLES = Examples(

@@ -27,24 +27,24 @@ def test_bad_clips_are_listed_and_their_blanks_still_count(finished, reference):
     assert finished.run(data_max_failed_fraction=0.25) == {}
 
 
-@pytest.mark.parametrize("passing", [True, False])
-def test_a_failed_clip_is_tried_again_without_decoding_the_rest(passing, fresh, reference, monkeypatch):
+@pytest.mark.parametrize("temporary", [True, False])
+def test_a_failed_clip_is_tried_again_without_decoding_the_rest(temporary, fresh, reference, monkeypatch):
     unlucky, decode, decoded = fresh.videos()[2], DecoderPool.decode, []
 
     def failing_once(pool, videos):
         for video in videos:
             decoded.extend(span.clip_id for span in video.spans)
             if video.spans and video.path == unlucky and decoded.count(unlucky.stem) == 1:
-                yield from [(video, Failure(unlucky.stem, "bad luck", passing)), (video, Finished())]
+                yield from [(video, Failure(unlucky.stem, "bad luck", temporary)), (video, Finished())]
             else:
                 yield from decode(pool, [video])
 
     monkeypatch.setattr(DecoderPool, "decode", failing_once)
     fresh.run("Evaluate", data_max_failed_fraction=0.1)
-    assert [row["will_retry"] for row in fresh.table("failed_clips.csv")] == [str(int(passing))]
-    if not passing:
+    assert [row["will_retry"] for row in fresh.table("failed_clips.csv")] == [str(int(temporary))]
+    if not temporary:
         assert fresh.run("Evaluate", data_max_failed_fraction=0.1) == {}
-    built = fresh.run("Evaluate", run_retry_failed=not passing)
+    built = fresh.run("Evaluate", run_retry_failed=not temporary)
     assert built == dict.fromkeys(("DecodeClips", "ExtractSpatial", "ExtractTemporal", "Train", "Evaluate"), 1)
     assert decoded[NUM_CLIPS:] == [unlucky.stem]
     assert not fresh.table("failed_clips.csv")

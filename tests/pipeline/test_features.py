@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import pipeline
-from pipeline.inference.feature_set import file_name
+from pipeline.inference.feature_export import file_name
 from tests.helpers.project import NUM_CLIPS
 
 

@@ -5,14 +5,14 @@ import os
 import shutil
 from datetime import UTC, datetime
 
+import luigi
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline import Settings
+from models import ModelError
+from pipeline import RunAll, Settings
 from pipeline.config.presets import PRESETS
-from tests.helpers.programs import BIN
-from tests.helpers.project import copy_code, replace_in, run_command
 from tests.helpers.videos import write_numbered
 
 LEARNING = {"Train": 1, "Evaluate": 1, "Report": 1}
@@ -118,12 +118,18 @@ def test_a_stage_forced_alone_makes_its_consumers_stale(finished):
     assert finished.run() == LEARNING
 
 
-def test_a_forced_stage_that_fails_leaves_the_old_output(finished, monkeypatch):
-    before = finished.records()
-    with monkeypatch.context() as patch, pytest.raises(AssertionError):
-        patch.setattr("pipeline.stages.learning.save_networks", lambda *arguments: 1 / 0)
-        finished.run(run_force="Train")
-    assert finished.records() == before
+def test_a_forced_stage_that_fails_leaves_the_old_output(finished, monkeypatch, capsys):
+    def write_half_and_fail(path, methods):
+        path.write_bytes(b"half a model")
+        raise ModelError("the planned fault")
+
+    before, (model,) = finished.records(), finished.stored("Train", "model.safetensors")
+    content = model.read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr("models.methods.fitting.save_methods", write_half_and_fail)
+        assert not luigi.build([RunAll(finished.settings(run_force="Train"))], local_scheduler=True)
+    assert "error: Train: the planned fault" in capsys.readouterr().err
+    assert (finished.records(), model.read_bytes()) == (before, content)
     assert finished.run() == {}
 
 
@@ -143,27 +149,6 @@ def test_parts_add_up_to_the_whole(fresh, reference):
 def test_a_plan_writes_nothing(fresh):
     assert {step["action"] for step in fresh.plan()} == {"run"}
     assert not fresh.work.exists()
-
-
-def test_only_a_real_edit_to_code_that_is_used_counts(reference, tmp_path):
-    environment = copy_code(tmp_path / "code")
-
-    def plan():
-        done = run_command([BIN / "vfib", "plan", *reference.flags()], env=environment, check=True)
-        return [line[7:] for line in done.stdout.splitlines() if line.startswith("run")], done.stderr
-
-    attention = tmp_path / "code/models/networks/attention.py"
-    replace_in(attention, '"""Eq. 7 to 10.', '# A remark.\n\n    """Other words.')
-    replace_in(tmp_path / "code/models/networks/baselines.py", 'sides = ("left",)', 'sides = ["left"]')
-    replace_in(
-        tmp_path / "code/models/methods/variants.py", "VARIANTS = {", 'VARIANTS = {"new": Variant("New", _BILSTM),'
-    )
-    assert plan() == ([], "")
-    replace_in(attention, "torch.tanh", "torch.relu")
-    replace_in(tmp_path / "code/extractors/video/images.py", "quality=95", "quality=90")
-    steps, warnings = plan()
-    assert (len(steps), steps[0]) == (3, "Train: models/networks/attention.py changed [full]")
-    assert "the code of DecodeClips has changed" in warnings
 
 
 def damage(stage, name):

@@ -8,6 +8,7 @@ import pytest
 from tests.helpers.programs import BIN, ROOT, wait_until
 from tests.helpers.project import copy_code, replace_in, run_command
 from tests.helpers.slurm import cluster, slurm
+from tests.helpers.user_package import write_example
 
 SMALL_JOBS = {"slurm_gpus": 0, "slurm_cores": 1, "slurm_memory_gb": 1, "slurm_array_width": 2}
 
@@ -80,6 +81,20 @@ def test_a_job_refuses_code_that_changed_after_the_submission(paused, finished, 
     shown = status(finished)
     assert shown.returncode == 1
     assert "error: models/networks/attention.py changed since the submission" in shown.stdout
+
+
+def test_jobs_run_a_users_own_code_and_refuse_it_once_it_has_changed(paused, finished, tmp_path):
+    write_example(tmp_path)
+    ours = {"model_variant": "mylab.methods:NearestMean", "spatial_backbone": "mylab.backbones:colour_patches"}
+    command = [BIN / "vfib", "submit", "Train", *finished.flags(**ours, **SMALL_JOBS | {"slurm_array_width": 1})]
+    run_command(command, check=True)
+    replace_in(tmp_path / "mylab/backbones.py", "2d(4)", "2d((2, 2))")
+    drain()
+    assert "error: mylab/backbones.py changed since the submission" in status(finished).stdout
+    run_command(command, check=True)
+    drain()
+    assert [job["state"] for job in jobs(finished)] == ["done", "done"]
+    assert (finished.results / "model.safetensors").exists()
 
 
 def test_a_preempted_job_is_requeued_resumes_and_does_not_force_again(_cluster, finished):

@@ -8,9 +8,11 @@ from extractors.stores.feature_store import FeatureStore
 from extractors.stores.frame_store import FrameStore
 from extractors.video import images
 from models import Question, TrainConfig
-from models.learning.scoring import Examples, predict
+from models.examples import Examples
+from models.learning.scoring import predict
+from models.learning.tensor_files import read_tensors, write_tensors
 from models.learning.training import train
-from models.methods.model_file import load_networks
+from models.released import load_networks
 from pipeline import Predictor
 from tests.helpers.networks import bank_for, blueprint_for
 from tests.helpers.programs import ROOT
@@ -43,9 +45,19 @@ def test_an_exported_model_of_version_1():
     assert Predictor.load(VERSION_1 / "model.safetensors", device="cpu").random_weights
 
 
-def test_a_checkpoint_of_version_1(tmp_path):
-    examples, checkpoint = Examples([QUESTION], ["red"]), tmp_path / "checkpoint"
-    shutil.copy(VERSION_1 / "checkpoint.safetensors", checkpoint)
-    config = TrainConfig(epochs=5)
+# What release 0.1.0 gets when it goes on from this checkpoint, whose last epoch is the fourth.
+VALIDATION_LOSSES = [0.658007, 0.871649, 0.806771, 0.774178, 0.769700]
+
+
+def validation_losses_after(checkpoint):
+    examples, config = Examples([QUESTION], ["red"]), TrainConfig(epochs=8, learning_rate=0.05)
     _, history = train(blueprint_for("full"), config, examples, examples, bank_for("full"), checkpoint=checkpoint)
-    assert (len(history), history[4]["loss"]) == (6, pytest.approx(0.660611))
+    return [epoch["val_loss"] for epoch in history[4:]]
+
+
+def test_a_checkpoint_of_version_1_goes_on_with_its_optimisers_state(tmp_path):
+    whole = shutil.copy(VERSION_1 / "checkpoint.safetensors", tmp_path / "whole")
+    groups, metadata = read_tensors(whole)
+    write_tensors(tmp_path / "weights alone", {name: groups[name] for name in ("now", "best")}, metadata)
+    assert validation_losses_after(whole) == pytest.approx(VALIDATION_LOSSES, abs=1e-4)
+    assert validation_losses_after(tmp_path / "weights alone") != pytest.approx(VALIDATION_LOSSES, abs=1e-2)

@@ -1,0 +1,83 @@
+"""Image and image-text models of transformers, each with its own preprocessing. No remote code is ever run."""
+
+import importlib.util
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from extractors.backbones.base import Backbone, Features, regions
+from extractors.config import BackboneConfig
+from extractors.errors import ExtractorError
+from extractors.streams import flag_of
+from extractors.video.sampling import KEY_FRAME_SIDE
+
+_TEXT_TOWER = ("text_model", "text_projection")
+
+
+class HuggingFaceBackbone(Backbone):
+    """The grid is the patch tokens, or the last feature map.
+
+    The vector is the image embedding of an image-text model, which is in the space of its text embeddings. Otherwise
+    it is the pooled output, or the grid's mean where the weights have no pooler.
+    """
+
+    def __init__(self, model: Any, processor: Any, *, has_pooler: bool = True) -> None:
+        super().__init__()
+        self.model, self._processor, self._has_pooler = model, processor, has_pooler
+        key_frame = torch.zeros(1, 3, KEY_FRAME_SIDE, KEY_FRAME_SIDE, dtype=torch.uint8)
+        self.pixels_per_picture = self._prepare(key_frame)["pixel_values"].numel() // 3
+
+    def _prepare(self, pixels: Tensor) -> Any:
+        inputs = self._processor(images=pixels, input_data_format="channels_first", return_tensors="pt")
+        return inputs.to(device=pixels.device, dtype=self.model.dtype)
+
+    def forward(self, pixels: Tensor) -> Features:
+        output = getattr(self.model, "get_image_features", self.model)(**self._prepare(pixels))
+        states = output.last_hidden_state
+        # Class and register tokens come first, so the patches are the largest square at the end.
+        grid = regions(states) if states.ndim == 4 else states[:, -(math.isqrt(states.shape[1]) ** 2) :]
+        pooled = getattr(output, "pooler_output", None) if self._has_pooler else None
+        return Features(grid.mean(1) if pooled is None else pooled.flatten(1), grid)
+
+
+def load_hugging_face(config: BackboneConfig) -> HuggingFaceBackbone:
+    name, flag = str(config.hugging_face_name), flag_of(config, "backbone")
+    if not importlib.util.find_spec("transformers"):
+        raise ExtractorError(f'{config.backbone} needs transformers; run `pip install ".[lm]"` in the checkout')
+    if config.weights_file:
+        raise ExtractorError(
+            f"{config.backbone} takes no weights file; save the model to a folder and pass {flag} FOLDER"
+        )
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    options: dict[str, Any] = {"revision": config.revision, "trust_remote_code": False}
+    try:
+        processor = transformers.AutoImageProcessor.from_pretrained(name, **options)
+        if config.weights == "random":
+            sizes = transformers.AutoConfig.from_pretrained(name, **options)
+            model, missing = (
+                transformers.AutoModel.from_config(sizes, dtype=torch.float32, trust_remote_code=False),
+                set(),
+            )
+        else:
+            model, found = transformers.AutoModel.from_pretrained(
+                name, dtype=torch.float32, output_loading_info=True, **options
+            )
+            missing = set(found["missing_keys"])
+    except Exception as error:  # the hub's client and each file format raise their own errors
+        cause = str(error).strip().partition("\n")[0]
+        raise ExtractorError(
+            f"{config.backbone} cannot be loaded ({cause}); {flag} must be an image or image-text model of "
+            "transformers, such as hf/facebook/dinov2-small, or a folder with its weights and preprocessor_config.json"
+        ) from None
+    # transformers fills gaps with random weights. A classifier's file has no pooler, which is then left out.
+    if lacking := sorted(key for key in missing if not key.startswith(("pooler.", *_TEXT_TOWER))):
+        raise ExtractorError(f"{config.backbone} has no weights for {lacking[0]}; choose another {flag}")
+    for unused in _TEXT_TOWER:
+        if hasattr(model, unused):
+            delattr(model, unused)
+    return HuggingFaceBackbone(model, processor, has_pooler=not any(key.startswith("pooler.") for key in missing))

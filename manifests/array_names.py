@@ -1,0 +1,20 @@
+"""Which of a user's arrays of features belongs to which clip."""
+
+from collections.abc import Collection, Iterable
+
+from manifests.errors import DataError
+from manifests.video_files.finder import VideoFinder
+
+
+def match_arrays(clip_ids: Iterable[str], array_names: Collection[str]) -> dict[str, str]:
+    """The array of each clip that has one: that of the same name or, failing that, one found as a video would be."""
+    wanted, names = list(dict.fromkeys(clip_ids)), set(array_names)
+    found = {clip_id: clip_id for clip_id in wanted if clip_id in names}
+    finder = VideoFinder(sorted(names - found.keys()), digest=str)
+    for clip_id in (clip_id for clip_id in wanted if clip_id not in found):
+        try:
+            if name := finder.find(clip_id):
+                found[clip_id] = name
+        except DataError:
+            raise DataError(f"several arrays could be that of the clip {clip_id!r}; name one exactly so") from None
+    return found

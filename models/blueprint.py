@@ -1,0 +1,19 @@
+"""What a method is built from."""
+
+from pydantic import BaseModel
+
+from models.config import LanguageModelConfig, ModelConfig
+
+
+class Blueprint(BaseModel, frozen=True):
+    """Everything but the weights that is needed to build a method again."""
+
+    model: ModelConfig
+    words: tuple[str, ...]
+    """The vocabulary of the training sentences."""
+    answers: tuple[str, ...]
+    """The answers of the training blanks."""
+    widths: dict[str, int] = {}
+    """The number of channels of each view."""
+    seed: int = 0
+    lm: LanguageModelConfig | None = None

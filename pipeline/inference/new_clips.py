@@ -1,0 +1,131 @@
+"""The features of clips that a model is asked about, made as those of its training were."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from extractors.backbones import Backbone, load_backbone
+from extractors.backbones.batch_runner import BatchRunner
+from extractors.config import BackboneConfig, DecodeConfig
+from extractors.extraction import extract_shard
+from extractors.stores.feature_store import write_features
+from extractors.stores.frame_store import write_frames
+from extractors.stores.ready_features import ReadyFeatures
+from extractors.streams import Stream
+from extractors.video.messages import Video
+from extractors.video.pool import DecoderPool
+from extractors.video.sampling import Span
+from manifests.array_names import match_arrays
+from manifests.manifest import clip_id_of
+from manifests.video_files.finder import without_suffix
+from models.pretrained.hub import folder_digest
+from pipeline.caching.atomic_files import file_digest
+from pipeline.caching.code_key import CodeKey, module_of
+from pipeline.config.settings import flag
+from pipeline.errors import PipelineError
+from pipeline.launch import machine
+from pipeline.progress import say
+from pipeline.stages.backbone_key import LOCAL_MODEL
+from pipeline.stages.decode_clips import FRAMES_FILE
+from pipeline.stages.import_features import UNKNOWN_BACKBONE
+
+
+class NewClip(NamedTuple):
+    video: Path
+    start: float | None
+    end: float | None
+
+
+class FeatureMaker:
+    def __init__(
+        self, streams: Sequence[Stream], metadata: Mapping[str, Any], device: str, trusted: Collection[str]
+    ) -> None:
+        self._streams, self._device, self._trusted = streams, device, trusted
+        self._made_by: dict[str, dict[str, Any]] = metadata["extractors"]
+        self._backbones: dict[str, Backbone] = {}
+        self.weights_files: dict[str, str] = dict(metadata["weights_files"])
+        self.backbone_folders: dict[str, str] = dict(metadata.get("backbone_folders", {}))
+        self.ready_features: dict[str, str | Path] = {}
+
+    @property
+    def random_weights(self) -> bool:
+        return any(self._made_by[stream.name]["weights"] == "random" for stream in self._streams)
+
+    def store(self, clips: Mapping[NewClip, str], scratch: Path) -> dict[str, str]:
+        """Write each stream's features to `scratch / its name`, under the given ids. Returns why clips failed."""
+        from_video = [stream for stream in self._streams if stream.name not in self.ready_features]
+        failures = self._extract(from_video, clips, scratch) if from_video else {}
+        for stream in (stream for stream in self._streams if stream not in from_video):
+            failures |= self._import(stream, clips, scratch / stream.name)
+        return failures
+
+    def _import(self, stream: Stream, clips: Mapping[NewClip, str], target: Path) -> dict[str, str]:
+        wanted = {
+            own_id: clip_id_of(without_suffix(clip.video.as_posix()), clip.start, clip.end)
+            for clip, own_id in clips.items()
+        }
+        with ReadyFeatures(Path(self.ready_features[stream.name]), stream) as features:
+            names = match_arrays(wanted.values(), features.clip_names)
+            write_features(
+                target, {own_id: features.read(names[name]) for own_id, name in wanted.items() if name in names}
+            )
+        return {own_id: f"it is missing from {features.path}" for own_id, name in wanted.items() if name not in names}
+
+    def _extract(self, streams: list[Stream], clips: Mapping[NewClip, str], scratch: Path) -> dict[str, str]:
+        """Through the same stores as in training, JPEG round trip included."""
+        configs = {stream.name: self._config(stream) for stream in streams if stream.name not in self._backbones}
+        spans = defaultdict(list)
+        for clip, clip_id in clips.items():
+            spans[clip.video].append(Span(clip_id, clip.start, clip.end))
+        made = {key: value for stream in streams for key, value in self._made_by[stream.name].items()}
+        config = DecodeConfig(**{key: made[key] for key in ("fps", "frames") if key in made})
+        cores, frames = machine.available_cores(), scratch / FRAMES_FILE
+        with DecoderPool(config, [None] * min(cores, len(spans))) as pool:
+            failures = write_frames(frames, pool.decode([Video(*item) for item in spans.items()]))
+        for stream in streams if len(failures) < len(clips) else ():
+            assert stream.source is not None
+            if stream.name not in self._backbones:
+                self._backbones[stream.name] = load_backbone(configs[stream.name])
+            with BatchRunner(self._backbones[stream.name], self._device, cores) as runner:
+                extract_shard(runner, frames, scratch / stream.name, kind=stream.source)
+        return {failure.clip_id: failure.reason for failure in failures}
+
+    def _config(self, stream: Stream) -> BackboneConfig:
+        """The settings of the training's backbone, with its files where they are now."""
+        name, made = stream.name, dict(self._made_by[stream.name])
+        if made["backbone"] == UNKNOWN_BACKBONE or not issubclass(stream.config, BackboneConfig):
+            raise PipelineError(
+                f"this model was trained on ready {name} features, which vfib cannot make from a video; "
+                f"pass {flag(name, 'features')} PATH with an array named like the clip"
+            )
+        if made["weights"].startswith("file "):
+            path = Path(self.weights_files.get(name, "the file"))
+            if not path.is_file() or f"file {file_digest(path)}" != made["weights"]:
+                raise PipelineError(
+                    f"{path} is missing, or is not the {name} weights file that this model was trained with; "
+                    f"pass {flag(name, 'weights')} FILE"
+                )
+            made["weights"] = str(path)
+        if made["backbone"] == LOCAL_MODEL:
+            path = Path(self.backbone_folders.get(name, "the folder"))
+            if not path.is_dir() or folder_digest(path) != made.pop("revision"):
+                raise PipelineError(
+                    f"{path} is missing, or is not the {name} backbone that this model was trained with; "
+                    f"pass {flag(name, 'backbone')} FOLDER"
+                )
+            made["backbone"] = f"hf/{path.absolute()}"
+        config = stream.config(**{key: made[key] for key in made.keys() & stream.config.model_fields})
+        if config.is_user_code:
+            if config.backbone not in (*self._trusted, stream.config.model_fields["backbone"].default):
+                raise PipelineError(
+                    "this model needs code that is not vfib's; if you trust it, "
+                    f"pass {flag(name, 'backbone')} {config.backbone}"
+                )
+            warn_if_edited(config.backbone, made.get("code"))
+        return config
+
+
+def warn_if_edited(reference: str, digest_in_training: str | None) -> None:
+    if CodeKey(user=[module_of(reference)]).digest != digest_in_training:
+        say(f"warning: the code of {reference} has changed since this model was trained, so its answers may have too.")

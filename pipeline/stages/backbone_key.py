@@ -1,0 +1,100 @@
+"""What a backbone adds to a key: its settings, what its weights are wherever they lie, and the user's code."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from extractors.config import BackboneConfig
+from extractors.streams import Stream
+from extractors.video.sampling import PictureKind
+from models.pretrained import hub
+from pipeline.caching.atomic_files import file_digest
+from pipeline.caching.code_key import module_of
+from pipeline.caching.outputs import Record, stored_outputs
+from pipeline.config.settings import Settings, flag
+from pipeline.errors import PipelineError
+
+LOCAL_MODEL = "hf/folder"
+"""Stands for a Hugging Face model's folder, whose digest is then the revision."""
+
+
+class BackboneKey:
+    def __init__(self, settings: Settings, stream: Stream) -> None:
+        self._stream, self._cachedir = stream, settings.cachedir
+        given = settings.of_stream(stream.name)
+        assert isinstance(given, BackboneConfig)
+        self.config = given
+        """As it is loaded: with a commit for its revision, and the interpolation decided."""
+        self.notes = given.model_dump(include={"backbone", "weights", "revision", "interpolation"})
+        """What the user asked for, by which a later run finds these features even without the weights."""
+        self.decode_settings = {"fps", "frames"} if stream.source == PictureKind.KEY_FRAME else {"frames"}
+        self.settings: dict[str, Any] = given.model_dump(
+            mode="json", exclude_none=True, exclude={"revision", "interpolation"}
+        )
+        self.settings |= settings.decode.model_dump(include=self.decode_settings)
+        if given.weights_file:
+            self.settings["weights"] = self._weights_file(Path(given.weights_file))
+        if given.hugging_face_name:
+            self._add_revision(given.hugging_face_name)
+        if given.timm_name:
+            self._add_interpolation()
+        self.user_modules = _user_modules(given)
+
+    def _earlier(self, matches: Callable[[Record], bool]) -> Record | None:
+        return next(
+            (record for _, record in stored_outputs(self._cachedir, self._stream.stage_name) if matches(record)), None
+        )
+
+    def _weights_file(self, path: Path) -> str:
+        """The file's digest or, if it is gone, the one that it had: features are enough to train on."""
+        if path.is_file():
+            return f"file {file_digest(path)}"
+        if record := self._earlier(lambda record: record.notes.get("weights") == str(path)):
+            return record.ingredients["settings"]["weights"]
+        raise PipelineError(
+            f"{path} does not exist; set {flag(self._stream.name, 'weights')} to a file, pretrained or random"
+        )
+
+    def _add_revision(self, name: str) -> None:
+        del self.settings["size"]
+        is_folder = Path(name).is_absolute()
+        try:
+            revision = _folder_revision(Path(name)) if is_folder else hub.find_commit(name, self.config.revision)
+        except Exception as error:  # the hub's client raises its HTTP library's own errors
+            asked = {key: self.notes[key] for key in ("backbone", "revision")}
+            if not (record := self._earlier(lambda record: asked.items() <= record.notes.items())):
+                cause = str(error).strip().partition("\n")[0]
+                raise PipelineError(
+                    f"{self.config.backbone} is not a model's folder and cannot be fetched ({cause}); download it "
+                    f"from huggingface.co on another machine and pass {flag(self._stream.name, 'backbone')} FOLDER"
+                ) from None
+            revision = record.ingredients["settings"]["revision"]
+        self.settings |= {"revision": revision, **({"backbone": LOCAL_MODEL} if is_folder else {})}
+        self.config = self.config.model_copy(update={"revision": None if is_folder else revision})
+
+    def _add_interpolation(self) -> None:
+        """vfib 0.1.0 always resized bilinearly, and its keys do not say so. A cache with its features stays so."""
+
+        def is_from_that_release(record: Record) -> bool:
+            return record.ingredients["settings"] == self.settings and not record.notes.get("interpolation")
+
+        chosen = self.config.interpolation or ("bilinear" if self._earlier(is_from_that_release) else "card")
+        self.settings |= {"interpolation": chosen} if chosen == "card" else {}
+        self.config = self.config.model_copy(update={"interpolation": chosen})
+
+
+def _folder_revision(folder: Path) -> str:
+    if not (folder / "config.json").is_file():
+        raise PipelineError("there is no config.json")
+    return hub.folder_digest(folder)
+
+
+def _user_modules(config: BackboneConfig) -> list[str]:
+    if config.is_user_code:
+        return [module_of(config.backbone)]
+    timm = sys.modules.get("timm")  # whoever registered a network with timm has imported it
+    if config.timm_name and timm and timm.is_model(config.timm_name):
+        module = timm.models.model_entrypoint(config.timm_name).__module__
+        return [] if module.partition(".")[0] == "timm" else [module]
+    return []

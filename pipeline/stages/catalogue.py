@@ -1,0 +1,17 @@
+"""Every kind of stage by its name, for whoever has a name and no run: flags, tasks and `vfib clean`."""
+
+from extractors.streams import all_streams
+from pipeline.stages.base import Stage
+from pipeline.stages.build_blanks import BlanksStage
+from pipeline.stages.build_manifest import TableStage
+from pipeline.stages.decode_clips import DecodeStage
+from pipeline.stages.evaluate_model import EvaluateStage
+from pipeline.stages.sharded import FeaturesStage
+from pipeline.stages.train_model import TrainStage
+from pipeline.stages.write_report import ReportStage
+
+STAGE_TYPES: dict[str, type[Stage]] = {
+    **{kind.name: kind for kind in (TableStage, DecodeStage)},
+    **{stream.stage_name: FeaturesStage for stream in all_streams().values()},
+    **{kind.name: kind for kind in (BlanksStage, TrainStage, EvaluateStage, ReportStage)},
+}

@@ -1,0 +1,83 @@
+"""The work of Evaluate: scoring methods on the held-out splits, and writing that out."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+
+from manifests.text.blanks import BlankSentence
+from models.methods.base import torch_threads
+from models.methods.fitting import seed_everything
+from models.methods.model_file import load_methods
+from models.metrics.evaluation import ensemble_temperature, evaluate
+from pipeline.caching.atomic_files import FORMAT, write_csv, write_json
+from pipeline.config.settings import Settings
+from pipeline.stages.context import Context
+from pipeline.stages.learning import FeatureFiles, examples, open_bank
+from vfib_moves import renamed
+
+BLANK_MARK = "_____"
+_CSV_COLUMNS = (
+    *("split", "clip_id", "sentence", "blank", "answer"),
+    *("prediction", "correct", "probability", "top5", "has_video"),
+)
+
+
+@renamed(facts="description")
+def evaluate_methods(
+    context: Context,
+    label: str,
+    settings: Settings,
+    models: Sequence[Path],
+    rows: list[BlankSentence],
+    files: FeatureFiles,
+    failed: set[str],
+    description: dict[str, Any],
+    device: str,
+    folder: Path,
+) -> None:
+    """Write metrics.json and predictions.csv and, for the report, the exact rows and the attention of each split."""
+    trusted = (settings.model.variant, *settings.model.members)
+    methods = [method for path in models for method in load_methods(path, settings.lm.model, trusted=trusted)[0]]
+    seed_everything(settings.train.seed)
+    bank = open_bank(files, [row.clip_id for row in rows if row.split != "train"], device)
+    chosen = {split: examples(rows, split, settings.blanks.mode) for split in settings.evaluate.splits}
+    frequency = Counter(answer for row in rows if row.split == "train" for answer in row.answers())
+    total = sum(len(held_out.answers) for held_out in chosen.values()) * len(methods) * (2 if files else 1)
+    metrics = dict(description)
+    table: list[tuple[Any, ...]] = []
+    with (
+        torch_threads(max(method.threads(context.cores) for method in methods)),
+        context.progress(label, total, "blanks") as progress,
+    ):
+        temperature = ensemble_temperature(methods, examples(rows, "val", settings.blanks.mode), bank)
+        for split, held_out in chosen.items():
+            metrics[split], columns, attention = evaluate(methods, held_out, bank, temperature, progress.advance)
+            sentences = [rows[question.sentence] for question in held_out.questions]
+            columns |= {
+                "split": [split] * len(sentences),
+                "clip_id": [row.clip_id for row in sentences],
+                "number": [question.sentence for question in held_out.questions],
+                "sentence": [BLANK_MARK.join(row.pieces()) for row in sentences],
+                "blank": [at + 1 for row in rows if row.split == split for at in range(len(row.char_ranges))],
+                "answer": held_out.answers,
+                "frequency": [frequency[answer] for answer in held_out.answers],
+                "has_video": [bool(files) and row.clip_id not in failed for row in sentences],
+            }
+            metrics[split]["clips"] = _clip_counts(sentences, failed)
+            write_json(folder / f"{split}.json", {"columns": columns})
+            (folder / f"{split}.safetensors").write_bytes(safetensors.numpy.save(attention, {"format": str(FORMAT)}))
+            flat = columns | {name: [int(value) for value in columns[name]] for name in ("correct", "has_video")}
+            flat["top5"] = [" ".join(words) for words in columns["top5"]]
+            table += zip(*(flat[name] for name in _CSV_COLUMNS), strict=True)
+    write_json(
+        folder / "metrics.json", metrics | {"clips": _clip_counts(rows, failed), "temperature": temperature}, indent=2
+    )
+    write_csv(folder / "predictions.csv", _CSV_COLUMNS, table)
+
+
+def _clip_counts(rows: Sequence[BlankSentence], failed: set[str]) -> dict[str, int]:
+    clip_ids = {row.clip_id for row in rows}
+    return {"total": len(clip_ids), "failed": len(clip_ids & failed)}

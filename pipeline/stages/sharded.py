@@ -1,0 +1,131 @@
+"""What the stages that work on clips share: an output for each shard, and a list of the clips that failed."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from extractors.streams import Stream
+from extractors.video.messages import Failure
+from manifests.manifest import Clip
+from pipeline.caching.code_key import CodeKey
+from pipeline.caching.outputs import Output, Record
+from pipeline.config.settings import Part, flag
+from pipeline.progress import Progress
+from pipeline.stages.base import ManifestPendingError, Stage
+from pipeline.stages.context import Context
+
+FEATURES_FILE = "features.h5"
+
+
+def failures_in(record: Record | None) -> list[Failure]:
+    return [Failure(*row) for row in record.notes["failed"]] if record else []
+
+
+class ShardedStage(Stage):
+    """Hours of work, so the key has a version number in place of vfib's code. A user's code does count."""
+
+    sharded = True
+    version_name: str
+    """The constant in extractors/config.py that holds that number."""
+
+    def __init__(
+        self,
+        context: Context,
+        upstream: Sequence[Stage],
+        recipe: dict[str, Any],
+        detail: str = "",
+        user_modules: Sequence[str] = (),
+    ) -> None:
+        super().__init__(context, upstream, recipe, detail, CodeKey(user=user_modules))
+
+    @property
+    def shards(self) -> list[list[Clip]]:
+        raise NotImplementedError
+
+    @cached_property
+    def outputs(self) -> list[Output]:
+        contents = (
+            {clip.clip_id: [clip.digest, clip.start_seconds, clip.end_seconds] for clip in shard}
+            for shard in self.shards
+        )
+        return [Output(self.context.cachedir, self.name, self.recipe | {"clips": clips}) for clips in contents]
+
+    @cached_property
+    def code(self) -> str:
+        """A digest of vfib's code, which is only noted in the record."""
+        return CodeKey(self.code_roots).digest
+
+    def check(self) -> list[str]:
+        try:
+            changed = any(output.notes.get("code_digest", self.code) != self.code for output in self.outputs)
+        except ManifestPendingError:
+            changed = False
+        notice = (
+            f"warning: the code of {self.name} has changed since its cached shards were made, but {self.version_name} "
+            f"has not. If the results differ, raise it in extractors/config.py, or pass --run-force {self.name}."
+        )
+        return [*super().check(), *([notice] if changed else [])]
+
+    def failures(self) -> list[Failure]:
+        try:
+            failed = {index: failures_in(output.record()) for index, output in enumerate(self.outputs)}
+        except ManifestPendingError:
+            return []
+        return [failure for index, found in failed.items() if found and not self.reason(index) for failure in found]
+
+    def build(self, part: Part | None = None) -> None:
+        self.build_shards(list(self.todo()), part)
+
+    def build_shards(self, wanted: list[int], part: Part | None) -> None:
+        """Build those of the `wanted` shards that belong to the part. The others only count toward the disk space."""
+        own = self.indices(part)
+        if todo := [index for index in wanted if index in own and self.staleness(index)]:
+            self.make_shards(todo, wanted, part)
+
+    def make_shards(self, todo: list[int], wanted: list[int], part: Part | None) -> None:
+        raise NotImplementedError
+
+    def progress(self, todo: list[int], part: Part | None) -> Progress:
+        total = sum(len(self.shards[index]) for index in todo)
+        return self.context.progress(f"{self.name} {part}" if part else self.name, total, "clips")
+
+
+class FeaturesStage(ShardedStage):
+    """Stores one stream's features, wherever they come from."""
+
+    version_name = "EXTRACT_VERSION"
+
+    def __init__(
+        self,
+        context: Context,
+        stream: Stream,
+        upstream: Stage,
+        recipe: dict[str, Any],
+        user_modules: Sequence[str] = (),
+    ) -> None:
+        self.stream, self.name = stream, stream.stage_name
+        super().__init__(context, [upstream], recipe, user_modules=user_modules)
+
+    @property
+    def section(self) -> str:
+        """Of its settings."""
+        return self.stream.name
+
+    @property
+    def files(self) -> list[Path]:
+        return [output.folder / FEATURES_FILE for output in self.outputs]
+
+    @property
+    def made_by(self) -> dict[str, Any]:
+        """What results and exports say about these features. With it, `predict` makes the same of a new clip."""
+        return self.recipe["settings"] | ({"code": self.code_key.digest} if self.code_key else {})
+
+    @property
+    def random_weights(self) -> bool:
+        return bool(self.made_by["weights"] == "random")
+
+    def ignored_settings(self, keys: Iterable[str], why: str) -> list[str]:
+        """A notice for those of the `keys` that the user has set."""
+        given = [flag(self.section, key) for key in keys if self.context.settings.given[self.section].get(key)]
+        return [f"Not using {', '.join(given)}: {why}."] if given else []
