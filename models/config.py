@@ -59,5 +59,8 @@ class TrainConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrin
     """The peak learning rate."""
     weight_decay: float = Field(default=0.1, ge=0, allow_inf_nan=False)
     """Decoupled for adamw, an L2 penalty for adagrad."""
+    visual_budget: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """Keeps the paper's model from memorising its clips: the peak learning rate of the features' projections is at
+    most this, divided by the number of steps, and they start that much smaller. Unset: as the other layers."""
     max_gradient_norm: float = Field(default=1.0, gt=0)
     """Gradients are scaled down to this norm."""

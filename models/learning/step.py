@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -40,22 +41,27 @@ def one_cycle(progress: float) -> float:
 
 
 class TrainingStep:
-    def __init__(self, network: Network, config: TrainConfig, device: torch.device, *, graphs: bool) -> None:
+    def __init__(
+        self, network: Network, config: TrainConfig, device: torch.device, *, graphs: bool, slow_share: float = 1.0
+    ) -> None:
+        """The network's slow parameters learn at `slow_share` of the rate."""
         self._network, self._config, self._device, self._use_graphs = network, config, device, graphs
         self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.loss_sum = torch.zeros((), device=device)
         """Kept on the device, so that no step waits for it."""
-        # A tensor, so that a graph reads the current rate and not the one that it was captured with.
-        self._rate = torch.tensor(config.learning_rate, device=device)
+        slow = network.slow_parameters() if slow_share < 1 else []
+        others = [parameter for parameter in self._parameters if not any(parameter is each for each in slow)]
+        shares = [(others, 1.0), *([(slow, slow_share)] if slow else [])]
+        self._peak_rates = [config.learning_rate * share for _, share in shares]
+        # Tensors, so that a graph reads the current rates and not those that it was captured with.
+        self._rates = [torch.tensor(peak, device=device) for peak in self._peak_rates]
+        rates: Sequence[float | Tensor] = self._rates if config.optimizer == "adamw" else self._peak_rates
+        groups = [{"params": parameters, "lr": rate} for (parameters, _), rate in zip(shares, rates, strict=True)]
         self.optimizer: torch.optim.Optimizer
         if config.optimizer == "adamw":
-            self.optimizer = torch.optim.AdamW(
-                self._parameters, self._rate, weight_decay=config.weight_decay, fused=True, capturable=graphs
-            )
+            self.optimizer = torch.optim.AdamW(groups, weight_decay=config.weight_decay, fused=True, capturable=graphs)
         else:
-            self.optimizer = torch.optim.Adagrad(
-                self._parameters, config.learning_rate, weight_decay=config.weight_decay, foreach=True
-            )
+            self.optimizer = torch.optim.Adagrad(groups, weight_decay=config.weight_decay, foreach=True)
         self._eager_steps: Counter[object] = Counter()
         self._graphs: dict[object, tuple[torch.cuda.CUDAGraph, _Inputs]] = {}
         if graphs:
@@ -63,7 +69,8 @@ class TrainingStep:
 
     def __call__(self, text: Text, video: Views, labels_B: Tensor, progress: float) -> None:
         """`progress` is the share of the whole training at the middle of this step."""
-        self._rate.fill_(self._config.learning_rate * one_cycle(progress))
+        for rate, peak in zip(self._rates, self._peak_rates, strict=True):
+            rate.fill_(peak * one_cycle(progress))
         inputs = _Inputs(text, video, labels_B)
         if not self._use_graphs:
             return self._run(inputs)

@@ -83,6 +83,16 @@ def train_in_place(network: Network, inputs: FitInputs, graphs: bool | None = No
     return trainer.history
 
 
+def slow_share(config: TrainConfig, num_blanks: int) -> float:
+    """The share of the learning rate that `visual_budget` leaves the features' projections.
+
+    Adam moves a weight by about the rate in each step, so the budget bounds how far one can get. What many clips
+    have in common is learnt within that, and a single clip's quirks are not. A short training is not slowed at all.
+    """
+    steps = max(1, config.epochs * math.ceil(num_blanks / config.batch_size))
+    return min(1.0, config.visual_budget / (steps * config.learning_rate)) if config.visual_budget else 1.0
+
+
 def best_epoch(history: list[Epoch]) -> Epoch:
     return max(history, key=lambda epoch: (epoch["val_accuracy"], -epoch["val_loss"]))
 
@@ -101,13 +111,15 @@ class _Trainer:
         self.training, self.validation = training, validation
         self.history: list[Epoch] = []
         self.best_state: dict[str, Tensor] = {}
-        self.step = None
+        self.step, self.slow_share = None, slow_share(config, len(training.questions))
         if any(parameter.requires_grad for parameter in network.parameters()):
-            self.step = TrainingStep(network, config, bank.device, graphs=graphs)
+            self.step = TrainingStep(network, config, bank.device, graphs=graphs, slow_share=self.slow_share)
             self.batches = Batches(network, training.questions, bank)
             self.labels = training.labels(network.blueprint.answers).to(bank.device)
 
     def start(self) -> None:
+        for parameter in self.network.slow_parameters():  # at full size, its random start would tell the clips apart
+            parameter.data.mul_(self.slow_share)
         for name, (mean, std) in self.bank.statistics(question.clip_id for question in self.training.questions).items():
             standardise = self.network.standardise[name]
             assert isinstance(standardise, Standardise)
@@ -178,7 +190,8 @@ class _Trainer:
         self.best_state, self.history = groups.pop("best"), metadata["history"]
         optimizer = self.step.optimizer
         moments = {int(name.rpartition(".")[2]): state for name, state in groups.items()}
-        rate = optimizer.param_groups[0]["lr"]
+        rates = [group["lr"] for group in optimizer.param_groups]
         optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
-        optimizer.param_groups[0]["lr"] = rate  # loading copies it, which would cut it off from the schedule
+        for group, rate in zip(optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate  # loading copies it, which would cut it off from the schedule
         return True

@@ -35,6 +35,11 @@ class Variant(NamedTuple):
         return sorted({*filter(None, map(view_of, self.components)), *getattr(self.method, "views", ())})
 
     @property
+    def control(self) -> str | None:
+        """The variant without video that it must beat, to show that the video helps."""
+        return ("lm-text" if self.uses_language_model else "text") if self.views else None
+
+    @property
     def uses_language_model(self) -> bool:
         return any(
             component.startswith("language.")

@@ -20,6 +20,9 @@ class SpatialAttention(Visual):
         self.align = nn.Linear(config.joint_size, config.attention_size, bias=False)
         self.score = nn.Linear(config.attention_size, 1, bias=False)
 
+    def slow_parameters(self) -> list[nn.Parameter]:
+        return [self.project.weight]
+
     def relate(self, psi_BTD: Tensor) -> Tensor:
         return psi_BTD
 

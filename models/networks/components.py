@@ -61,6 +61,10 @@ class Visual(nn.Module):
     attends = False
     """Whether it needs the query W_u u_q + b_u."""
 
+    def slow_parameters(self) -> list[nn.Parameter]:
+        """Those that could memorise the training clips, which `TrainConfig.visual_budget` holds back."""
+        return []
+
 
 def pad(rows: Sequence[Sequence[int]], width: int, value: int = 0) -> Tensor:
     return torch.tensor([[*row, *[value] * (width - len(row))] for row in rows], dtype=torch.long).view(-1, width)

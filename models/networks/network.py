@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from models.blueprint import Blueprint
 from models.methods.variants import Component, find_variant, view_of
-from models.networks.components import Encoder, Steps, Text, Views
+from models.networks.components import Encoder, Steps, Text, Views, Visual
 from models.questions import Question
 from vfib_moves import renamed
 
@@ -78,6 +78,9 @@ class Network(nn.Module):
             return Scores(self.head(sum(seen, sentence_BD), text), attention)
         assert self.encoder is not None
         return Scores(self.encoder.score(sentence_BD, seen, text), attention)
+
+    def slow_parameters(self) -> list[nn.Parameter]:
+        return [each for module in self.visual if isinstance(module, Visual) for each in module.slow_parameters()]
 
     def own_state(self) -> dict[str, Tensor]:
         """What is stored: everything but a frozen language model."""

@@ -15,6 +15,9 @@ class GridMean(Visual):
         super().__init__()
         self.project = nn.Linear(width, blueprint.model.joint_size, bias=False)
 
+    def slow_parameters(self) -> list[nn.Parameter]:
+        return [self.project.weight]
+
     @renamed(stream="steps")
     def forward(self, steps: Steps, query_BD: Tensor | None) -> tuple[Tensor, None]:
         return steps._replace(values_BTD=torch.tanh(self.project(steps.values_BTD))).mean_BD(), None

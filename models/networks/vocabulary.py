@@ -1,8 +1,8 @@
 """Words for the LSTM models."""
 
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 
 import regex
 import torch
@@ -21,9 +21,18 @@ def split_words(text: str) -> list[str]:
     return _TOKEN.findall(unicodedata.normalize("NFC", text).lower().replace("’", "'").rstrip(". "))
 
 
-def build_vocabulary(training: Sequence[Question]) -> tuple[str, ...]:
-    """Words seen twice or more. The others read as UNKNOWN, which gives that embedding something to learn from."""
-    counts = Counter(word for question in training for word in split_words(" ".join(question.pieces)))
+def build_vocabulary(training: Sequence[Question], sentences: Sequence[Hashable] | None = None) -> tuple[str, ...]:
+    """Words seen twice or more. The others read as UNKNOWN, which gives that embedding something to learn from.
+
+    A sentence counts once, however many blanks it has. `sentences` says which one each question is about; without
+    it, questions with the same clip and text are.
+    """
+    words_of: dict[Hashable, Counter[str]] = defaultdict(Counter)
+    for question, sentence in zip(
+        training, sentences or [(each.clip_id, each.pieces) for each in training], strict=True
+    ):
+        words_of[sentence] |= Counter(split_words(" ".join(question.pieces)))
+    counts = Counter(word for words in words_of.values() for word in words.elements())
     return tuple(sorted(word for word, count in counts.items() if count > 1))
 
 

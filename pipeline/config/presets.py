@@ -32,7 +32,7 @@ PRESETS: dict[str, Values] = {
         "spatial": _RESNET18,
         "temporal": _RESNET18,
         "model": _SMALL_MODEL,
-        "train": {"batch_size": 64, "learning_rate": 0.01, "epochs": 15},
+        "train": {"batch_size": 64, "learning_rate": 0.01, "epochs": 15, "visual_budget": 0.1},
     },
     # SigLIP 2 was trained against captions, so its features are already close to words, and its licence is Apache 2.0.
     "modern": {
@@ -44,6 +44,13 @@ PRESETS: dict[str, Values] = {
 
 LANGUAGE_MODEL_RECIPE: Values = {
     "model": {"dropout": 0.1},
-    "train": {"optimizer": "adamw", "epochs": 3, "batch_size": 32, "learning_rate": 1e-3, "weight_decay": 0.01},
+    "train": {
+        "optimizer": "adamw",
+        "epochs": 3,
+        "batch_size": 32,
+        "learning_rate": 1e-3,
+        "weight_decay": 0.01,
+        "visual_budget": None,
+    },
 }
 """Takes the place of the preset's recipe for the lm variants."""

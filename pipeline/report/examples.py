@@ -9,6 +9,7 @@ import pandas as pd
 from pipeline.report.attention import DRAWN_VIEWS, attention_picture
 from pipeline.report.charts import data_url
 from pipeline.report.contents import Contents, Result
+from pipeline.report.controls import control_of
 from vfib_moves import renamed
 
 _EXAMPLES_OF_EACH_KIND = 3
@@ -44,13 +45,8 @@ def attention_examples(contents: Contents, result: Result) -> list[dict[str, Any
 def word_effects(contents: Contents) -> dict[str, Any] | None:
     """Accuracy by answer, against the same model without video if there is one, and else with shuffled videos."""
     main = contents.main
-    control_name = "lm-text" if main.metrics["variant"] == "lm" else "text"
-    controls = [
-        result
-        for result in contents.results
-        if (result.metrics["variant"], result.metrics["mode"]) == (control_name, main.metrics["mode"])
-    ]
-    without = controls[0].blanks["correct"] if controls else main.blanks["correct_shuffled"]
+    control = control_of(main, contents)
+    without = control.blanks["correct"] if control else main.blanks["correct_shuffled"]
     if not main.metrics["backbones"] or without.isna().any():
         return None
     table = pd.DataFrame(
@@ -60,7 +56,7 @@ def word_effects(contents: Contents) -> dict[str, Any] | None:
     words = words[words["blanks"] >= _MIN_BLANKS_PER_WORD].reset_index()
     words["gained"] = ((words["video"] - words["control"]) * words["blanks"]).round().astype(int)
     return {
-        "control": control_name if controls else "shuffled videos",
+        "control": control.metrics["variant"] if control else "shuffled videos",
         "helps": words[words["gained"] > 0].nlargest(_WORDS_SHOWN, "gained").to_dict("records"),
         "hurts": words[words["gained"] < 0].nsmallest(_WORDS_SHOWN, "gained").to_dict("records"),
     }

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jinja2
 
-from pipeline.report import charts, examples, tables
+from pipeline.report import charts, controls, examples, tables
 from pipeline.report.contents import Contents, Result
 from vfib_moves import renamed
 
@@ -49,6 +49,7 @@ def write_report(contents: Contents, folder: Path) -> None:
         contents=contents,
         scores=contents.main.metrics[contents.split],
         caveat=caveat(contents),
+        verdict=controls.verdict(contents),
         tables=numbered,
         curves=[
             (

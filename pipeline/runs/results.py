@@ -153,6 +153,8 @@ def summary(run: Run) -> list[str]:
     if run.settings.run.part:
         return [f"{run.goal} part {run.settings.run.part} is done."]
     lines = _accuracy_lines(run)
+    if run.annotated and run.report in run.stages and (verdict := run.report.output.notes.get("verdict")):
+        lines.append(verdict)
     if any(isinstance(stage, FeaturesStage) and stage.random_weights for stage in run.stages):
         lines.append(
             "The backbones have random weights: this shows that the pipeline works, not how good the method is."

@@ -39,6 +39,12 @@ class EvaluateStage(Stage):
         if counts and "test" in self.settings.evaluate.splits and not counts.get("test"):
             raise PipelineError("the test split has no blanks; add test sentences, or pass --evaluate-splits val")
 
+    def _control(self) -> str | None:
+        """Of an ensemble, that of a member with a language model if it has one: the harder to beat."""
+        variants = (find_variant(member.settings.model.variant) for member in self.members)
+        watching = [variant for variant in variants if variant.control]
+        return max(watching, key=lambda variant: variant.uses_language_model).control if watching else None
+
     def make(self, draft: Draft) -> None:
         from pipeline.stages.scoring import evaluate_methods
 
@@ -51,6 +57,7 @@ class EvaluateStage(Stage):
         description = {
             "variant": variant,
             "method": "Ensemble" if variant == ENSEMBLE else find_variant(variant).description,
+            "control": self._control(),
             "mode": self.settings.blanks.mode,
             "random_weights": any(stage.random_weights for stage in stages),
             "backbones": {stage.section: stage.made_by for stage in stages},

@@ -46,9 +46,10 @@ def train_method(
     training, validation = (examples(rows, split, settings.blanks.mode) for split in ("train", "val"))
     bank = open_bank(files, [row.clip_id for row in rows if row.split != "test"], device)
     uses_lm = find_variant(settings.model.variant).uses_language_model
+    sentences = [(rows[question.sentence].clip_id, rows[question.sentence].text) for question in training.questions]
     blueprint = Blueprint(
         model=settings.model,
-        words=() if uses_lm else build_vocabulary(training.questions),
+        words=() if uses_lm else build_vocabulary(training.questions, sentences),
         answers=tuple(answer_list(rows)),
         widths=bank.widths,
         seed=settings.train.seed,

@@ -54,9 +54,12 @@ class ReportStage(Stage):
         return [evaluation.output for evaluation in self.evaluations]
 
     def make(self, draft: Draft) -> None:
+        from pipeline.report.controls import verdict
         from pipeline.report.page import write_report
 
-        write_report(gather(self), draft.folder)
+        contents = gather(self)
+        write_report(contents, draft.folder)
+        draft.notes["verdict"] = verdict(contents)
         if file_digest(_TEMPLATE) != self.recipe["template"]:
             raise PipelineError(f"{_TEMPLATE} has changed since this run was set up; start it again")
 

@@ -10,6 +10,8 @@ from models.learning.scoring import predict
 from models.learning.training import best_epoch, train
 from models.metrics.calibration import fit_temperature
 from models.metrics.evaluation import evaluate, shuffle_videos
+from models.networks.vocabulary import build_vocabulary
+from models.questions import ask
 from tests.helpers.networks import ANSWERS, ArraySource, bank_for, blueprint_for, random_network, random_sources
 
 EXAMPLES = Examples(
@@ -42,8 +44,26 @@ def test_streamed_features_train_to_the_same_weights_as_resident_ones():
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "adagrad"])
-def test_a_resumed_training_redoes_only_the_epoch_in_hand(optimizer, tmp_path):
-    config, seen = CONFIG.model_copy(update={"optimizer": optimizer}), []
+def test_the_visual_budget_holds_back_the_projections_alone(optimizer):
+    config = CONFIG.model_copy(update={"optimizer": optimizer, "visual_budget": 0.01})
+    held, free = trained(config)[0], trained(config.model_copy(update={"visual_budget": None}))[0]
+    assert len(held.slow_parameters()) == 2
+    assert max(float(each.detach().abs().max()) for each in held.slow_parameters()) < 0.02
+    assert min(float(each.detach().abs().max()) for each in free.slow_parameters()) > 0.3
+    assert held.visual[0].align.weight.abs().max() > 0.1
+    assert same_weights(free, trained(config.model_copy(update={"visual_budget": 1.0}))[0])  # more than 20 steps need
+
+
+def test_a_sentence_counts_once_toward_the_vocabulary_however_many_blanks_it_has():
+    one = [Question(("", " zebra eats")), Question(("a ", " eats")), Question(("a zebra ", ""))]
+    assert build_vocabulary([*one, Question(("a dog ", ""))], [0, 0, 0, 1]) == ("a",)
+    assert build_vocabulary(ask(("a zebra ", " and a ", ""), "clip", 0, "masking")) == ("a",)
+
+
+@pytest.mark.parametrize("budget", [None, 0.05])
+@pytest.mark.parametrize("optimizer", ["adamw", "adagrad"])
+def test_a_resumed_training_redoes_only_the_epoch_in_hand(optimizer, budget, tmp_path):
+    config, seen = CONFIG.model_copy(update={"optimizer": optimizer, "visual_budget": budget}), []
 
     def stop_in_the_third_epoch(count):
         seen.append(count)

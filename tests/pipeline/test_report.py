@@ -2,6 +2,7 @@ import os
 import re
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -9,7 +10,11 @@ import pytest
 from pipeline.caching.atomic_files import csv_text
 from pipeline.report import paper
 from pipeline.report.charts import position_of
+from pipeline.report.contents import Result
+from pipeline.report.controls import verdict
 from pipeline.report.tables import Line, interval, to_latex
+from pipeline.runs.results import summary
+from pipeline.runs.run import Run
 from tests.helpers.programs import require
 from tests.helpers.project import Project
 
@@ -108,3 +113,32 @@ def test_the_interval_resamples_clips_not_blanks():
 )
 def test_the_place_of_a_blank(sentence, blank, position):
     assert position_of(sentence, blank) == position
+
+
+@pytest.mark.parametrize(
+    ("gained", "lost", "start", "figures"),
+    [
+        (30, 5, "The video helps: full beats", "+0.250"),
+        (12, 10, "The video is not shown to help: full does not clearly beat", "+0.020"),
+        (5, 30, "The video does not help: full does not beat", "-0.250"),
+        (0, 0, "The video does not help", "+0.000 on test, paired 95% interval +0.000 to +0.000"),
+    ],
+)
+def test_the_verdict_pairs_a_method_with_its_control(gained, lost, start, figures):
+    def result(variant, control, right):
+        blanks = pd.DataFrame({"clip_id": range(100), "correct": [at in right or at >= 50 for at in range(100)]})
+        return Result(variant, {"variant": variant, "control": control, "mode": "single"}, blanks, [], None)
+
+    full, text = result("full", "text", range(gained)), result("text", None, range(gained, gained + lost))
+    sentence = verdict(SimpleNamespace(main=full, results=[text, full], split="test"))
+    assert sentence.startswith(start)
+    assert figures in sentence
+    assert verdict(SimpleNamespace(main=full, results=[full], split="test")) == ""
+
+
+def test_the_run_and_the_report_give_the_verdict(finished):
+    assert "add <code>--evaluate-compare text</code>" in (finished.results / "report.html").read_text()
+    finished.run(evaluate_compare="text")
+    (line,) = [line for line in summary(Run(finished.settings(evaluate_compare="text"), "RunAll")) if "control" in line]
+    assert line.startswith("The video ")
+    assert line in (finished.results / "report.html").read_text()
