@@ -17,4 +17,10 @@ def match_arrays(clip_ids: Iterable[str], array_names: Collection[str]) -> dict[
                 found[clip_id] = name
         except DataError:
             raise DataError(f"several arrays could be that of the clip {clip_id!r}; name one exactly so") from None
+    owners: dict[str, str] = {}
+    for clip_id, name in found.items():
+        if owners.setdefault(name, clip_id) != clip_id:
+            raise DataError(
+                f"the clips {owners[name]!r} and {clip_id!r} both fit the array {name!r}; give each its own"
+            )
     return found

@@ -5,6 +5,12 @@ from pydantic import BaseModel
 from models.config import LanguageModelConfig, ModelConfig
 
 
+class PublishedModel(BaseModel, frozen=True):
+    name: str
+    """On huggingface.co, or a folder."""
+    revision: str | None = None
+
+
 class Blueprint(BaseModel, frozen=True):
     """Everything but the weights that is needed to build a method again."""
 
@@ -17,3 +23,5 @@ class Blueprint(BaseModel, frozen=True):
     """The number of channels of each view."""
     seed: int = 0
     lm: LanguageModelConfig | None = None
+    image_text: PublishedModel | None = None
+    """The spatial backbone, for a method that also embeds words with it."""

@@ -23,6 +23,9 @@ class ModelConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrin
     dropout: float = Field(default=0.3, ge=0, lt=1)
     """On the embeddings, and before and after W_uq."""
 
+    evidence_weight: float = Field(default=0.27, ge=0, allow_inf_nan=False)
+    """How much of the image-text model's logit grounded-zero-shot adds to the language model's log-probability."""
+
     @field_validator("variant")
     @classmethod
     def _known_variant(cls, name: str) -> str:

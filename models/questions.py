@@ -1,5 +1,7 @@
 """What a model is asked. The answers are not part of it, so none can leak into the input."""
 
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 
@@ -30,3 +32,27 @@ def ask(pieces: tuple[str, ...], clip_id: str, sentence: int, mode: str) -> list
     """A question for each blank of a sentence, under the `blanks.mode` that the model is trained with."""
     questions = [Question(pieces, target, clip_id, sentence) for target in range(len(pieces) - 1)]
     return [question.subdivided() for question in questions] if mode == "subdivision" else questions
+
+
+def fill_in_order(
+    questions: Sequence[Question],
+    best_answer: Callable[[int], tuple[float, str]],
+    ask_again: Callable[[list[int], list[Question]], object],
+) -> None:
+    """In each sentence, write in the most confident answer and ask again for the other blanks, until none is left.
+
+    `best_answer(row)` is the present score and word for a question. `ask_again(rows, new questions)` must update them.
+    """
+    current, sentences = list(questions), defaultdict(list)
+    for row, question in enumerate(current):
+        if len(question.pieces) > 2:
+            sentences[question.sentence, question.pieces].append(row)
+    groups = list(sentences.values())
+    while groups := [rows for rows in groups if len(rows) > 1]:
+        for rows in groups:
+            chosen = max(rows, key=lambda row: best_answer(row)[0])
+            rows.remove(chosen)
+            for row in rows:
+                current[row] = current[row].with_blank_filled(current[chosen].target, best_answer(chosen)[1])
+        still_open = [row for rows in groups for row in rows]
+        ask_again(still_open, [current[row] for row in still_open])

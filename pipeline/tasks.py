@@ -44,18 +44,25 @@ class PipelineTask(luigi.Task, metaclass=WithoutInstanceCache):
         if build := current_build():
             self.workers, self.central = build.workers, build.central
         super().__init__(*arguments, **parameters)
-        self.settings = self.param_kwargs["settings"] = self.pipeline_run.settings
+        self.settings = self.pipeline_run.settings
 
     def change_settings(self, settings: Settings) -> Settings:
         """A subclass may turn its own parameters into settings here, with `settings.vary`."""
         return settings
+
+    def clone(self, cls: type | None = None, **parameters: Any) -> Any:
+        if getattr(cls or type(self), "change_settings", None) is type(self).change_settings:
+            parameters.setdefault("settings", self.param_kwargs["settings"] or self.settings)
+        return super().clone(cls, **parameters)
 
     @cached_property
     def pipeline_run(self) -> Run:
         if self._root is not self:
             return self._root.pipeline_run
         goal = next((cls.__name__ for cls in type(self).__mro__ if cls.__name__ in GOALS), "RunAll")
-        settings, build = self.change_settings(self.settings or read_settings()), current_build()
+        # The parameter keeps the settings as they came, or a copy of the task would change them a second time.
+        self.param_kwargs["settings"] = self.settings or read_settings()
+        settings, build = self.change_settings(self.param_kwargs["settings"]), current_build()
         return build.run_for(settings, goal) if build else Run(settings, goal)
 
     @property

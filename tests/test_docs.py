@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from models import VARIANTS
+from models.methods.variants import OTHER_VARIANTS
 from pipeline.config.flags import options
 from pipeline.config.settings import SECTIONS, flag
 from tests.helpers.programs import BIN, ROOT
@@ -63,4 +64,4 @@ def test_links_flags_and_files_that_a_page_names_exist(page):
 
 
 def test_every_variant_is_in_the_manual():
-    assert set(VARIANTS) <= set(re.findall(r"`([\w-]+)`", (ROOT / "docs/methods.md").read_text()))
+    assert {*VARIANTS, *OTHER_VARIANTS} <= set(re.findall(r"`([\w-]+)`", (ROOT / "docs/methods.md").read_text()))

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from manifests.config import BlanksConfig
@@ -39,10 +39,13 @@ def default_min_count(num_sentences: int) -> int:
     return max(1, round(_LSMDC_MIN_COUNT * math.sqrt(min(1.0, num_sentences / _LSMDC_SENTENCES))))
 
 
-def build_blanks(sentences: list[Sentence], config: BlanksConfig) -> list[BlankSentence]:
+def build_blanks(
+    sentences: list[Sentence], config: BlanksConfig, required: Sequence[str] = ("train", "val")
+) -> list[BlankSentence]:
+    """Raises if one of the `required` splits would have no blank."""
     frequent = _frequent_words(sentences, config.min_count)
     single = [blank for sentence in sentences for blank in _single_blanks(sentence, frequent)]
-    for split in ("train", "val"):
+    for split in required:
         if not any(blank.split == split for blank in single):
             raise DataError(
                 f"the {split} split has no blanks; add sentences of at least three clips, "

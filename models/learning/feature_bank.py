@@ -38,6 +38,7 @@ class FeatureBank:
     ) -> None:
         self.device = torch.device(device)
         self.widths = {name: source.shape[1] for name, source in sources.items()}
+        self.num_steps = {name: source.shape[0] for name, source in sources.items()}
         self._sources = sources
         self._clip_ids = list(dict.fromkeys(clip_ids))
         self._numbers = {clip_id: at for at, clip_id in enumerate(self._clip_ids)}

@@ -1,6 +1,5 @@
 """Running a network over questions."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
@@ -11,21 +10,35 @@ from models.learning.devices import autocast
 from models.learning.feature_bank import FeatureBank
 from models.methods.base import Advance
 from models.networks.network import Network, Scores
-from models.questions import Question
+from models.questions import Question, fill_in_order
 
 
 def predict(
     network: Network, questions: Sequence[Question], bank: FeatureBank, advance: Advance = lambda count: None
 ) -> Scores:
     """Log-probabilities at the network's temperature, and attention, on the CPU."""
-    output = _predict_at_once(network, questions, bank, advance)
+    output = predict_at_once(network, questions, bank, advance)
+
+    def best_answer(row: int) -> tuple[float, str]:
+        score, number = output.scores_BV[row].max(0)
+        return float(score), network.blueprint.answers[int(number)]
+
+    def ask_again(rows: list[int], changed: list[Question]) -> None:
+        again = predict_at_once(network, changed, bank)
+        output.scores_BV[rows] = again.scores_BV
+        for view, weights_BT in again.attention.items():
+            output.attention[view][rows] = weights_BT
+
     if network.encoder and network.encoder.fills_in_order:
-        _fill_in_order(network, list(questions), bank, output)
+        fill_in_order(questions, best_answer, ask_again)
     return output
 
 
 @torch.no_grad()
-def _predict_at_once(network: Network, questions: Sequence[Question], bank: FeatureBank, advance: Advance) -> Scores:
+def predict_at_once(
+    network: Network, questions: Sequence[Question], bank: FeatureBank, advance: Advance = lambda count: None
+) -> Scores:
+    """`predict`, with the other blanks of each sentence left open."""
     network.eval()
     batches, outputs = Batches(network, questions, bank), []
     order = batches.width_B.argsort(stable=True)
@@ -38,24 +51,3 @@ def _predict_at_once(network: Network, questions: Sequence[Question], bank: Feat
     back = order.argsort()
     attention = {name: torch.cat([output.attention[name] for output in outputs])[back] for name in outputs[0].attention}
     return Scores(torch.cat([output.scores_BV for output in outputs])[back], attention)
-
-
-def _fill_in_order(network: Network, questions: list[Question], bank: FeatureBank, output: Scores) -> None:
-    """In each sentence, write in the most confident answer and ask again for the others. Updates `output`."""
-    sentences: dict[object, list[int]] = defaultdict(list)
-    for row, question in enumerate(questions):
-        if len(question.pieces) > 2:
-            sentences[question.sentence, question.pieces].append(row)
-    groups = list(sentences.values())
-    while groups := [rows for rows in groups if len(rows) > 1]:
-        confidence_B, best_B = output.scores_BV.max(1)
-        for rows in groups:
-            chosen = rows.pop(int(confidence_B[rows].argmax()))
-            word = network.blueprint.answers[int(best_B[chosen])]
-            for row in rows:
-                questions[row] = questions[row].with_blank_filled(questions[chosen].target, word)
-        still_open = [row for rows in groups for row in rows]
-        again = _predict_at_once(network, [questions[row] for row in still_open], bank, lambda count: None)
-        output.scores_BV[still_open] = again.scores_BV
-        for name, weights_BT in again.attention.items():
-            output.attention[name][still_open] = weights_BT

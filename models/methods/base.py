@@ -49,8 +49,8 @@ class Method:
     """What it reads of a clip. Only the streams behind these are extracted."""
     uses_language_model: ClassVar[bool] = False
     """Whether it wants the `[lm]` settings, which it then finds in `blueprint.lm`."""
-    calibrates_itself: ClassVar[bool] = False
-    """Unless it does, a temperature is fitted on the validation split after `fit`."""
+    calibrated = False
+    """Unless it is, `temperature` is fitted after `fit`, if there is a validation split."""
     temperature = 1.0
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -71,6 +71,10 @@ class Method:
     def load_state(self, state: dict[str, Any]) -> None:
         """Take back what `state` gave, in a method that was just built."""
 
+    def choose(self, questions: Sequence[Question], bank: FeatureBank, choices: Sequence[str]) -> Rankings:
+        """`answer`, among the choices alone. A method that can score any string overrides this."""
+        return self.answer(questions, bank).among(choices)
+
     def answer_with_progress(self, questions: Sequence[Question], bank: FeatureBank, advance: Advance) -> Rankings:
         """A slow method overrides this, to move the progress bar as it goes."""
         rankings = self.answer(questions, bank)
@@ -83,17 +87,31 @@ class Method:
 
 
 def answer_together(
-    methods: Sequence[Method], questions: Sequence[Question], bank: FeatureBank, advance: Advance = lambda count: None
+    methods: Sequence[Method],
+    questions: Sequence[Question],
+    bank: FeatureBank,
+    advance: Advance = lambda count: None,
+    choices: Sequence[str] = (),
 ) -> Rankings:
     """The calibrated answers of one method, or the mean of several."""
     members = []
     for method in methods:
         with torch.no_grad():
-            rankings = method.answer_with_progress(questions, bank, advance)
+            rankings = (
+                method.choose(questions, bank, choices)
+                if choices
+                else method.answer_with_progress(questions, bank, advance)
+            )
         if not isinstance(rankings, Rankings) or len(rankings) != len(questions):
             raise ModelError(
                 f"`answer` of {method.blueprint.model.variant} must return Rankings, one for each question"
             )
+        for view, weights in rankings.attention.items():
+            if weights.shape != (len(questions), bank.num_steps.get(view)):
+                raise ModelError(
+                    f"the attention of {method.blueprint.model.variant} over {view!r} has the shape "
+                    f"{tuple(weights.shape)}; give (blanks, steps), for a view that the method reads"
+                )
         members.append(rankings.at_temperature(method.temperature))
     return average(members)
 

@@ -2,6 +2,7 @@
 
 import random
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,27 +26,46 @@ def fit_and_save(blueprint: Blueprint, inputs: FitInputs, path: Path) -> list[Ep
     seed_everything(inputs.config.seed)
     method = build_method(blueprint)
     with torch_threads(method.threads(inputs.cores)):
-        history = method.fit(inputs) or []
-        if not method.calibrates_itself:
+        history = _checked_history(method.fit(inputs), method)
+        if not method.calibrated and inputs.validation.questions:
             rankings = answer_together([method], inputs.validation.questions, inputs.bank)
             method.temperature *= rankings.best_temperature(inputs.validation.answers)
+            method.calibrated = True
         save_methods(path, [method])
-        if not isinstance(method, NetworkMethod):
+        if not isinstance(method, NetworkMethod) and inputs.validation.questions:
             _check_that_all_was_saved(method, inputs, path)
     return history
+
+
+def _checked_history(returned: Any, method: Method) -> list[Epoch]:
+    """As plain numbers. A `fit` that returns its own method, as in scikit-learn, has no history."""
+    try:
+        return [
+            {"epoch": number}
+            | {key: value if value is None or isinstance(value, int) else float(value) for key, value in epoch.items()}
+            for number, epoch in enumerate([] if returned is None or returned is method else returned, start=1)
+        ]
+    except (TypeError, ValueError, AttributeError):
+        name = method.blueprint.model.variant
+        raise ModelError(
+            f"`fit` of {name} must return None, or for each epoch a dict of numbers such as `loss`"
+        ) from None
 
 
 def _check_that_all_was_saved(method: Method, inputs: FitInputs, path: Path) -> None:
     """Evaluation loads the file. Whatever `state` forgot would silently be missing there."""
     name, questions = method.blueprint.model.variant, inputs.validation.questions[:_QUESTIONS_TO_COMPARE]
-    (loaded,), _ = load_methods(path, trusted=[name])
-    best = []
-    for each in (method, loaded):
+    advice = "return all that it learnt from `state`, and take it back in `load_state`"
+
+    def best_answers(each: Method) -> list[dict[str, float]]:
         seed_everything(inputs.config.seed)
-        best.append(answer_together([each], questions, inputs.bank).top(1))
-    for before, after in zip(*best, strict=True):
+        return answer_together([each], questions, inputs.bank).top(1)
+
+    expected = best_answers(method)
+    try:
+        found = best_answers(load_methods(path, trusted=[name])[0][0])
+    except AttributeError as error:
+        raise ModelError(f"{name} fails once it is saved and loaded ({error}); {advice}") from None
+    for before, after in zip(expected, found, strict=True):
         if before.keys() != after.keys() or not np.allclose(list(before.values()), list(after.values()), atol=1e-3):
-            raise ModelError(
-                f"{name} answers {before} after `fit`, but {after} once it is saved and loaded; "
-                "return all that it learnt from `state`, and take it back in `load_state`"
-            )
+            raise ModelError(f"{name} answers {before} after `fit`, but {after} once it is saved and loaded; {advice}")

@@ -15,15 +15,15 @@ from models.errors import ModelError
 from models.learning.tensor_files import read_tensors, write_tensors
 from models.methods.base import Method
 from models.methods.network_method import NetworkMethod
-from models.methods.variants import find_variant, is_user_code
+from models.methods.variants import find_variant, is_user_code, load_component
 
-_NO_EXTRAS: dict[str, Any] = {"temperature": 1.0, "arrays": [], "values": {}}
+_NO_EXTRAS: dict[str, Any] = {"temperature": 1.0, "calibrated": True, "arrays": [], "values": {}}
 """What is stored of a member besides its blueprint and its tensors. A network has none of it."""
 
 
 def build_method(blueprint: Blueprint) -> Method:
     """The blueprint's variant, untrained."""
-    return (find_variant(blueprint.model.variant).method or NetworkMethod)(blueprint)
+    return load_component(find_variant(blueprint.model.variant).method or NetworkMethod)(blueprint)
 
 
 def save_methods(path: Path, methods: Sequence[Method], **metadata: Any) -> None:
@@ -41,7 +41,9 @@ def save_methods(path: Path, methods: Sequence[Method], **metadata: Any) -> None
                 "each of its values must be a tensor, an array of numbers, or something that JSON can hold"
             ) from None
         groups[str(at)] = tensors
-        extras.append({"temperature": method.temperature, "arrays": arrays, "values": values})
+        extras.append(
+            {"temperature": method.temperature, "calibrated": method.calibrated, "arrays": arrays, "values": values}
+        )
     members = [method.blueprint.model_dump(mode="json") for method in methods]
     write_tensors(path, groups, metadata | {"members": members, "extras": extras})
 
@@ -75,7 +77,7 @@ def load_methods(
             method.load_state(tensors | {name: tensors[name].numpy() for name in extras["arrays"]} | extras["values"])
         except (KeyError, RuntimeError) as error:
             raise _unloadable(path, error) from None
-        method.temperature = extras["temperature"]
+        method.temperature, method.calibrated = extras["temperature"], extras["calibrated"]
         methods.append(method)
     return methods, metadata
 

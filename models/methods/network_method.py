@@ -15,7 +15,7 @@ from models.questions import Question
 
 
 class NetworkMethod(Method):
-    calibrates_itself = True  # training fits the temperature of the best epoch, and keeps it among the weights
+    calibrated = True  # training fits the temperature of the best epoch, and keeps it among the weights
 
     def __init__(self, blueprint: Blueprint, network: Network | None = None) -> None:
         super().__init__(blueprint)

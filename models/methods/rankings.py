@@ -42,7 +42,7 @@ class Rankings:
         if (scores_BV := scores_BV.log_softmax(1)).isnan().any():
             raise ModelError("the scores of a blank hold NaN or +inf, or nothing but -inf")
         weights = {view: torch.as_tensor(values).detach().float().cpu() for view, values in (attention or {}).items()}
-        found = cls.over_one_list([_fold(candidate) for candidate in candidates], scores_BV, weights)
+        found = cls.over_one_list([fold(candidate) for candidate in candidates], scores_BV, weights)
         return found if len(set(found.strings)) == len(candidates) else _summed([found])
 
     @classmethod
@@ -58,7 +58,7 @@ class Rankings:
                     f"the probabilities of a blank must add up to more than 0 and at most 1, unlike {dict(blank)}"
                 )
             numbers_BK[row, : len(blank)] = torch.tensor(
-                [numbers.setdefault(_fold(text), len(numbers)) for text in blank]
+                [numbers.setdefault(fold(text), len(numbers)) for text in blank]
             )
             probabilities_BK[row, : len(blank)] = torch.tensor(values)
             probabilities_BK[row, -1] = 1 - sum(values) if sum(values) < 1 - _ROUNDING else 0
@@ -74,6 +74,19 @@ class Rankings:
 
     def at_temperature(self, temperature: float) -> "Rankings":
         return self if temperature == 1 else replace(self, scores_BK=(self.scores_BK / temperature).log_softmax(1))
+
+    def among(self, choices: Sequence[str]) -> "Rankings":
+        """Only these strings, with all of the probability."""
+        numbers = {string: at for at, string in enumerate(self.strings)}
+        if unknown := [choice for choice in choices if fold(choice) not in numbers]:
+            raise ModelError(
+                f"{unknown[0]!r} is not among this model's answers; drop it from the choices, or use --zero-shot"
+            )
+        chosen_BK = torch.isin(self.numbers_BK, torch.tensor([numbers[fold(choice)] for choice in choices]))
+        scores_BK = self.scores_BK.masked_fill(~chosen_BK, -math.inf).log_softmax(1)
+        if scores_BK.isnan().any():
+            raise ModelError("this model gives none of the choices any probability for one of the blanks")
+        return replace(self, scores_BK=scores_BK)
 
     def best_temperature(self, answers: Sequence[str]) -> float:
         """The one that makes the right answers most likely."""
@@ -128,6 +141,6 @@ def _summed(members: Sequence[Rankings]) -> Rankings:
     return Rankings(list(numbers), numbers_BK, sums_BK.log().float(), members[0].attention)
 
 
-def _fold(string: str) -> str:
+def fold(string: str) -> str:
     """The form that the right answers are in."""
     return " ".join(string.lower().replace("’", "'").split())

@@ -1,14 +1,16 @@
 """The methods that can be chosen by name. A user's own is named as `package.module:NAME`."""
 
+import importlib.util
 import pkgutil
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from models.errors import ModelError
 from vfib_moves import renamed
 
 Component = str | type
-"""A class, or its name as `module.Class` under `models.networks`, which lets this table load without torch."""
+"""A class, or its name as `module.Class` under `models.networks` or `models`, so that tables load without torch."""
+_GROUNDED = "methods.grounded.GroundedZeroShot"
 
 
 @renamed(parts="components", streams="views")
@@ -22,7 +24,7 @@ class Variant(NamedTuple):
     """Each turns one view of the clip into a vector that is added to u_q."""
     head: Component | None = "heads.LinearHead"
     """Scores the answers from that sum. None: the encoder brings its own."""
-    method: type | None = None
+    method: Component | None = None
     """A subclass of `Method`, in place of a network."""
 
     @property
@@ -37,12 +39,24 @@ class Variant(NamedTuple):
     @property
     def control(self) -> str | None:
         """The variant without video that it must beat, to show that the video helps."""
-        return ("lm-text" if self.uses_language_model else "text") if self.views else None
+        if not self.views:
+            return None
+        return "lm-zero-shot" if self.is_zero_shot else "lm-text" if self.uses_language_model else "text"
+
+    @property
+    def is_zero_shot(self) -> bool:
+        """Whether it answers without any training blank."""
+        return self.method == _GROUNDED
+
+    @property
+    def uses_image_text_model(self) -> bool:
+        """Whether it needs the text tower of the spatial backbone."""
+        return self.method == _GROUNDED
 
     @property
     def uses_language_model(self) -> bool:
         return any(
-            component.startswith("language.")
+            component.startswith(("language.", _GROUNDED))
             if isinstance(component, str)
             else getattr(component, "uses_language_model", False)
             for component in self.components
@@ -61,6 +75,7 @@ VIEW_OF = {
     "baselines.VideoFirstAndLast": "summary",
     "baselines.VideoWithEachWord": "summary",
     "language.WatchingEncoder": "grid",
+    _GROUNDED: "frames",
 }
 """The view that a built-in component reads. `extractors.streams` defines the views."""
 
@@ -91,6 +106,11 @@ VARIANTS = {
     "lm": Variant("Language model with adapters and video", "language.WatchingEncoder", (_SPATIAL, _TEMPORAL), None),
 }
 
+OTHER_VARIANTS = {
+    "grounded-zero-shot": Variant("Language model and image-text model, untrained", None, head=None, method=_GROUNDED),
+}
+"""Those that are not networks."""
+
 ENSEMBLE = "ensemble"
 """Not a network: the summed probabilities of `model.members`."""
 
@@ -100,6 +120,16 @@ def view_of(component: Component) -> str:
     return VIEW_OF.get(component, "") if isinstance(component, str) else getattr(component, "view", "")
 
 
+def load_component(component: Component) -> Any:
+    if not isinstance(component, str):
+        return component
+    module, _, class_name = component.rpartition(".")
+    is_network = importlib.util.find_spec(f"models.networks.{module.partition('.')[0]}")
+    return getattr(
+        importlib.import_module(f"models.networks.{module}" if is_network else f"models.{module}"), class_name
+    )
+
+
 def is_user_code(name: str) -> bool:
     """Whether the name has the form `package.module:NAME`."""
     return bool(re.fullmatch(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+", name))
@@ -107,16 +137,16 @@ def is_user_code(name: str) -> bool:
 
 def check_variant_name(name: str, *, ensemble: bool = True) -> str:
     """Imports nothing, so it is safe on a name from a file."""
-    built_in = [*VARIANTS, *([ENSEMBLE] if ensemble else [])]
+    built_in = [*VARIANTS, *OTHER_VARIANTS, *([ENSEMBLE] if ensemble else [])]
     if name not in built_in and not is_user_code(name):
         raise ValueError(f"choose one of {', '.join(built_in)}, or your own as package.module:NAME")
     return name
 
 
 def find_variant(name: str) -> Variant:
-    """A row of `VARIANTS`, or a user's `Variant` or subclass of `Method`, whose module this imports."""
+    """A row of the tables above, or a user's `Variant` or subclass of `Method`, whose module this imports."""
     if not is_user_code(name):
-        return VARIANTS[name]
+        return (VARIANTS | OTHER_VARIANTS)[name]
     from models.methods.base import Method
 
     try:
@@ -131,6 +161,11 @@ def find_variant(name: str) -> Variant:
         return Variant(named.description or name, None, head=None, method=named)
     if not isinstance(named, Variant):
         raise ModelError(f"{name} is neither a subclass of models.Method nor a models.Variant")
+    for component in named.components:
+        try:
+            load_component(component)
+        except (ImportError, AttributeError):
+            raise ModelError(f"{name} names the component {component!r}, which is not in models/networks") from None
     if blind := [component for component in named.visual if not view_of(component)]:
         raise ModelError(f'{blind[0]} of {name} does not say what it reads; give it an attribute such as view = "grid"')
     return named

@@ -26,7 +26,7 @@ def shuffle_videos(questions: Sequence[Question], seed: int = 0) -> list[Questio
 @renamed(networks="methods")
 def ensemble_temperature(methods: Sequence[Method | Network], validation: Examples, bank: FeatureBank) -> float:
     """Averaging calibrated members blurs them, so an ensemble gets a temperature of its own."""
-    if len(methods) == 1:
+    if len(methods) == 1 or not validation.questions:
         return 1.0
     return answer_together(list(map(as_method, methods)), validation.questions, bank).best_temperature(
         validation.answers

@@ -20,7 +20,7 @@ class SpatialAttention(Visual):
         self.align = nn.Linear(config.joint_size, config.attention_size, bias=False)
         self.score = nn.Linear(config.attention_size, 1, bias=False)
 
-    def slow_parameters(self) -> list[nn.Parameter]:
+    def slow_parameters(self) -> list[Tensor]:
         return [self.project.weight]
 
     def relate(self, psi_BTD: Tensor) -> Tensor:

@@ -61,7 +61,7 @@ class Visual(nn.Module):
     attends = False
     """Whether it needs the query W_u u_q + b_u."""
 
-    def slow_parameters(self) -> list[nn.Parameter]:
+    def slow_parameters(self) -> list[Tensor]:
         """Those that could memorise the training clips, which `TrainConfig.visual_budget` holds back."""
         return []
 

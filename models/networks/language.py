@@ -65,6 +65,19 @@ class ZeroShotEncoder(LanguageEncoder):
     A sum, or a single mask, would rule out nearly every long answer for its length alone.
     """
 
+    def use_answers(self, answers: Sequence[str]) -> None:
+        """Score these from now on. Nothing was trained, so any list will do."""
+        self._spellings = spell_answers(answers, self._tokenizer)
+
+    def whole_words(self) -> list[str]:
+        """The words in lower case that the model has one token for."""
+        texts = {
+            text.strip() for text in self._tokenizer.batch_decode([[token] for token in range(len(self._tokenizer))])
+        }
+        words = sorted(text for text in texts if text.isalpha() and text == text.lower())
+        inside, _ = spell_answers(words, self._tokenizer)
+        return [word for word, tokens in zip(words, inside, strict=True) if len(tokens) == 1]
+
     def score(self, sentence_BD: Tensor, seen: list[Tensor], text: Text) -> Tensor:
         device = sentence_BD.device
         scores_BV = torch.zeros(len(sentence_BD), len(self._spellings[0]), device=device)

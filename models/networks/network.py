@@ -1,14 +1,13 @@
 """A variant's components put together: sentence and video vectors summed (Eq. 16), then scored."""
 
-import importlib.util
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from models.blueprint import Blueprint
-from models.methods.variants import Component, find_variant, view_of
+from models.methods.variants import find_variant, load_component, view_of
 from models.networks.components import Encoder, Steps, Text, Views, Visual
 from models.questions import Question
 from vfib_moves import renamed
@@ -43,18 +42,18 @@ class Network(nn.Module):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         self.blueprint, variant = blueprint, find_variant(blueprint.model.variant)
-        self.encoder: Encoder | None = _component(variant.encoder)(blueprint) if variant.encoder else None
+        self.encoder: Encoder | None = load_component(variant.encoder)(blueprint) if variant.encoder else None
         self.size = self.encoder.size if self.encoder else blueprint.model.joint_size
         # A language model's state has its own size, which the other parts then share.
         fitted = blueprint.model_copy(update={"model": blueprint.model.model_copy(update={"joint_size": self.size})})
         self.standardise = nn.ModuleDict({name: Standardise(blueprint.widths[name]) for name in variant.views})
         self._visual_views = [view_of(component) for component in variant.visual]
         self.visual = nn.ModuleList(
-            _component(component)(fitted, blueprint.widths[view_of(component)]) for component in variant.visual
+            load_component(component)(fitted, blueprint.widths[view_of(component)]) for component in variant.visual
         )
         attends = any(module.attends for module in self.visual)
         self.w_u = nn.Linear(self.size, blueprint.model.attention_size) if attends else None  # shared, Eq. 8 and 12
-        self.head = _component(variant.head)(fitted) if variant.head else None
+        self.head = load_component(variant.head)(fitted) if variant.head else None
         self.register_buffer("temperature", torch.ones(()))
 
     def tokenise(self, questions: Sequence[Question]) -> Text:
@@ -79,7 +78,7 @@ class Network(nn.Module):
         assert self.encoder is not None
         return Scores(self.encoder.score(sentence_BD, seen, text), attention)
 
-    def slow_parameters(self) -> list[nn.Parameter]:
+    def slow_parameters(self) -> list[Tensor]:
         return [each for module in self.visual if isinstance(module, Visual) for each in module.slow_parameters()]
 
     def own_state(self) -> dict[str, Tensor]:
@@ -91,11 +90,3 @@ class Network(nn.Module):
         if state.keys() != self.own_state().keys():
             raise RuntimeError(f"its tensors are not those of the variant {self.blueprint.model.variant}")
         self.load_state_dict(state, strict=False)
-
-
-def _component(component: Component) -> Any:
-    if not isinstance(component, str):
-        return component
-    module, _, class_name = component.rpartition(".")
-    package = "models.networks" if importlib.util.find_spec(f"models.networks.{module}") else "models"
-    return getattr(importlib.import_module(f"{package}.{module}"), class_name)

@@ -15,7 +15,7 @@ class GridMean(Visual):
         super().__init__()
         self.project = nn.Linear(width, blueprint.model.joint_size, bias=False)
 
-    def slow_parameters(self) -> list[nn.Parameter]:
+    def slow_parameters(self) -> list[Tensor]:
         return [self.project.weight]
 
     @renamed(stream="steps")

@@ -52,6 +52,8 @@ def tokenise_prompts(questions: Sequence[Question], tokenizer: Any, someone: str
 
 def spell_answers(answers: Sequence[str], tokenizer: Any) -> list[list[list[int]]]:
     """The tokens of each answer inside a sentence, and at its start."""
+    if not answers:
+        return [[], []]
     forms = [" " + answer for answer in answers], [answer[:1].upper() + answer[1:] for answer in answers]
     spelled = (tokenizer(form, add_special_tokens=False)["input_ids"] for form in forms)
     return [[tokens or [tokenizer.unk_token_id] for tokens in rows] for rows in spelled]

@@ -70,6 +70,11 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
+def one_cell(strings: Sequence[str]) -> str:
+    """Words separated by spaces, or by bars if one of them is a phrase."""
+    return (" | " if any(" " in string for string in strings) else " ").join(strings)
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with replacing(path) as temporary:
         temporary.write_text(csv_text(header, rows), encoding="utf-8", errors="backslashreplace")

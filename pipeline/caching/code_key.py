@@ -25,7 +25,7 @@ _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 class CodeKey:
     def __init__(self, own: Iterable[str] = (), user: Iterable[str] = ()) -> None:
         """`own` names packages and modules of vfib, and `user` modules of the user's."""
-        self._own, self.user_modules = tuple(own), tuple(module for module in user if not _is_own(module))
+        self._own, self.user_modules = tuple(own), tuple(user)
         found = {name: source for root in self._own for name in modules_in(root) if (source := source_of(name))}
         for module in self.user_modules:
             found |= _imported_from(module)
@@ -47,7 +47,8 @@ class CodeKey:
         links = []
         for source in self._sources.values():
             form = normal_form(source.text)
-            targets = sorted([each.bound_as, self._target(_absolute(each, source), each.name)] for each in form.imports)
+            ordered = sorted(form.imports, key=lambda each: each.bound_as)  # a name bound twice keeps its order
+            targets = [[each.bound_as, self._target(_absolute(each, source), each.name)] for each in ordered]
             links.append([form.digest, targets])
         return digest(sorted(links))
 
@@ -65,12 +66,14 @@ class CodeKey:
         return [
             *(f"warning: the edit to {source.path} has no effect until Python is started again." for source in edited),
             *(f"The code in {module} has no file, so what it makes is never reused." for module in self._unreadable),
+            *(notice for source in self._sources.values() for notice in _imports_out_of_sight(source)),
         ]
 
     def check_unchanged(self) -> None:
         """Raise if other code would now run, as after a reload."""
-        if changed := CodeKey(self._own, self.user_modules).changes_since(self.ingredient):
-            raise PipelineError(f"{changed[0]} has changed since this run was set up; start it again")
+        for module, source in self._sources.items():
+            if (now := source_of(module)) is None or normal_form(now.text) != normal_form(source.text):
+                raise PipelineError(f"{source.file_name} has changed since this run was set up; start it again")
 
 
 def module_of(reference: str) -> str:
@@ -80,6 +83,16 @@ def module_of(reference: str) -> str:
     if package not in sys.modules and not importlib.util.find_spec(package) and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     return module
+
+
+def imported_module_of(reference: str) -> str:
+    """The same, once it is imported: its key may depend on folders that it adds to `sys.path`."""
+    try:
+        return importlib.import_module(module_of(reference)).__name__
+    except ImportError as error:
+        raise PipelineError(
+            f"{reference} cannot be imported ({error}); install its package, or check the name"
+        ) from None
 
 
 def whole_code_digest() -> dict[str, str]:
@@ -107,6 +120,8 @@ def _imported_from(root: str) -> dict[str, Source]:
 
 def _is_users(module: str, root: str) -> bool:
     package = module.partition(".")[0]
+    if module == root:
+        return True
     if not package or _is_own(package) or package in sys.stdlib_module_names:
         return False
     if package == root.partition(".")[0]:
@@ -122,6 +137,17 @@ def _modules_named_in(source: Source) -> Iterator[str]:
         yield from modules_in(module) if each.name == "*" and module else (module, f"{module}.{each.name}".rstrip("."))
     if form.imports_by_name:
         yield from modules_in(source.module.partition(".")[0])
+
+
+def _imports_out_of_sight(source: Source) -> Iterator[str]:
+    """A function that extends `sys.path` may import files that cannot be found when the key is made."""
+    if b"sys.path" in source.text and not _is_own(source.module):
+        for package in sorted({_absolute(each, source).partition(".")[0] for each in normal_form(source.text).imports}):
+            if package and package not in sys.modules and not importlib.util.find_spec(package):
+                yield (
+                    f"warning: {source.file_name} imports {package}, which cannot be found yet, so an edit to it "
+                    "would rerun nothing; put its folder on PYTHONPATH."
+                )
 
 
 def _absolute(found: Import, source: Source) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pipeline.caching.atomic_files import digest
 
-_IMPORTS_BY_NAME = (b"import_module", b"__import__", b"resolve_name")
+_IMPORTS_BY_NAME = ("import_module", "__import__", "resolve_name")
 
 
 class Import(NamedTuple):
@@ -35,7 +35,7 @@ def normal_form(text: bytes) -> NormalForm:
         return NormalForm(digest(text.hex()))
     simplifier = _Simplifier(keep_docstrings=b"__doc__" in text)
     body = simplifier.simplify(tree.body)
-    by_name = any(word in text for word in _IMPORTS_BY_NAME)
+    by_name = any(repr(name) in str(body) for name in _IMPORTS_BY_NAME)
     return NormalForm(digest(body), tuple(simplifier.imports), by_name, is_empty=not body)
 
 

@@ -13,7 +13,7 @@ from manifests.formats.times import parse_span
 from manifests.text.words import BLANK
 from manifests.video_files.finder import VideoFinder
 from manifests.video_files.listing import list_videos, video_digest
-from pipeline.caching.atomic_files import csv_text
+from pipeline.caching.atomic_files import csv_text, one_cell
 from pipeline.config.settings import Settings, flag
 from pipeline.errors import PipelineError
 from pipeline.progress import say
@@ -37,6 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sentence", nargs="?", metavar="SENTENCE", help="with three or more underscores for each blank")
     parser.add_argument("--manifest", type=Path, metavar="FILE", help="another way to name a manifest")
     parser.add_argument("--model", type=Path, metavar="FILE", help="an exported model; unset: the work folder's latest")
+    parser.add_argument("--zero-shot", action="store_true", help="answer with no training and no work folder")
+    parser.add_argument("--choices", metavar="A,B,C", help="answer only with these")
     parser.add_argument("--start", default="", metavar="TIME", help="where the clip starts, in seconds or hh:mm:ss.mmm")
     parser.add_argument("--end", default="", metavar="TIME", help="where it ends")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -47,7 +49,10 @@ def load_predictor(model: Path | None, settings: Settings) -> "Predictor":
     from pipeline.inference.predictor import Predictor
 
     if model is None and not settings.run.workdir.is_dir():
-        raise PipelineError(f"{settings.run.workdir} does not exist; pass --run-workdir DIR or --model FILE")
+        raise PipelineError(
+            f"{settings.run.workdir} does not exist; pass --zero-shot to answer with no training, "
+            "or --run-workdir DIR or --model FILE"
+        )
     source, moved = model or settings.run.workdir, settings.given["lm"].get("model")
     trusted = names_in(settings.model_dump())
     predictor = Predictor.load(source, device=settings.run.device, language_model=moved, trusted=trusted)
@@ -64,6 +69,23 @@ def load_predictor(model: Path | None, settings: Settings) -> "Predictor":
     return predictor
 
 
+def _chosen_predictor(options: argparse.Namespace, settings: Settings) -> "Predictor":
+    from pipeline.inference.predictor import Predictor
+
+    if options.zero_shot and options.model:
+        raise PipelineError("--zero-shot uses no trained model; leave out either it or --model")
+    predictor = Predictor.zero_shot(settings) if options.zero_shot else load_predictor(options.model, settings)
+    if options.zero_shot and settings.spatial.features:
+        predictor.ready_features["spatial"] = settings.spatial.features
+    if not predictor.calibrated:
+        say("The probabilities are not calibrated: they give the order, not the chance of being right.")
+    return predictor
+
+
+def _choices(options: argparse.Namespace) -> list[str]:
+    return [] if options.choices is None else options.choices.split(",")
+
+
 def run(options: argparse.Namespace, settings: Settings) -> None:
     named_as_video = options.video and not options.sentence and options.video.suffix.lower() in TABLE_SUFFIXES
     if manifest := options.manifest or (options.video if named_as_video else None):
@@ -73,8 +95,8 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
     if not options.sentence:
         raise PipelineError(f"give a video and a sentence, or a manifest: vfib predict {USAGE}")
     start, end = parse_span(options.start, options.end, "the command line")
-    answers = load_predictor(options.model, settings).fill(
-        options.video, options.sentence, start, end, figure=options.figure
+    answers = _chosen_predictor(options, settings).fill(
+        options.video, options.sentence, start, end, figure=options.figure, choices=_choices(options)
     )
     if options.json:
         print(json.dumps(_as_json(str(options.video), options.sentence, start, end, answers), indent=1))
@@ -122,7 +144,7 @@ def _predict_many(manifest: Path, options: argparse.Namespace, settings: Setting
         name = cells["video"].replace("\\", "/")
         path = root / name if (root / name).is_file() else root / (finder.find(name) or name)
         queries.append(Query(path, cells["sentence"], start, end))
-    answers = load_predictor(options.model, settings).fill_many(queries)
+    answers = _chosen_predictor(options, settings).fill_many(queries, choices=_choices(options))
     items = [
         _as_json(cells["video"], cells["sentence"], start, end, found)
         for (_, cells, start, end), found in zip(rows_asked, answers, strict=True)
@@ -140,5 +162,5 @@ def _as_csv(items: list[dict[str, Any]]) -> str:
             rows.append([*asked, "", "", "", "", item["error"]])
         for number, top in enumerate(item["blanks"], start=1):
             words = [guess["word"] for guess in top]
-            rows.append([*asked, number, words[0], top[0]["probability"], " ".join(words), ""])
+            rows.append([*asked, number, words[0], top[0]["probability"], one_cell(words), ""])
     return csv_text((*asked_columns, "blank", "prediction", "probability", "top5", "error"), rows)

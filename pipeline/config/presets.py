@@ -6,6 +6,7 @@ Values = dict[str, dict[str, Any]]
 """Settings by section and key."""
 
 _RESNET18 = {"backbone": "timm/resnet18.a1_in1k", "size": 224}
+_SIGLIP = {"backbone": "hf/google/siglip-base-patch16-224"}
 _SMALL_MODEL = {"embedding_size": 64, "hidden_size": 96, "joint_size": 128, "attention_size": 64}
 
 PRESETS: dict[str, Values] = {
@@ -33,6 +34,11 @@ PRESETS: dict[str, Values] = {
         "temporal": _RESNET18,
         "model": _SMALL_MODEL,
         "train": {"batch_size": 64, "learning_rate": 0.01, "epochs": 15, "visual_budget": 0.1},
+    },
+    "grounded": {
+        "spatial": _SIGLIP,
+        "temporal": _SIGLIP,
+        "model": {"variant": "grounded-zero-shot"},
     },
     # SigLIP 2 was trained against captions, so its features are already close to words, and its licence is Apache 2.0.
     "modern": {

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import warnings
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -41,7 +42,7 @@ class RunConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings
     """Where results and, by default, the cache go."""
     cachedir: Path | None = None
     """Where the stages' outputs go; several work folders may share it. Unset: WORKDIR/cache."""
-    preset: Literal["demo", "paper", "authors", "cpu", "modern"] | None = None
+    preset: Literal["demo", "paper", "authors", "cpu", "grounded", "modern"] | None = None
     """A set of defaults. Unset: demo when no data is named, and paper otherwise."""
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     """auto, cpu, cuda or cuda:N."""
@@ -127,6 +128,7 @@ class Settings(BaseModel, frozen=True, extra="allow"):
     @classmethod
     def resolve(cls, **given: Mapping[str, Any]) -> "Settings":
         """For example `Settings.resolve(run={"preset": "cpu"}, train={"epochs": 3})`. Reads no luigi.cfg."""
+        given = {section: dict(values) for section, values in given.items()}  # a config is given whole
         check_names(given)
         explicit = _with_absolute_paths(_merge(given))
         has_data = any(explicit["data"].get(key) for key in _PATHS["data"])
@@ -139,6 +141,7 @@ class Settings(BaseModel, frozen=True, extra="allow"):
 
     def vary(self, **changes: Mapping[str, Any]) -> "Settings":
         """These settings with a few more given."""
+        changes = {section: dict(values) for section, values in changes.items()}
         check_names(changes)
         return Settings.resolve(**_merge(self.given, {"run": {"workdir": self.run.workdir}}, changes))
 
@@ -160,6 +163,11 @@ class Settings(BaseModel, frozen=True, extra="allow"):
         return varied.vary(
             **{section: _differences(value, getattr(varied, section)) for section, value in whole.items()}
         )
+
+    def copy(self, **options: Any) -> "Settings":
+        """pydantic's old name for `model_copy`, which would drop an update too."""
+        warnings.warn("use model_copy or vary in place of copy", DeprecationWarning, stacklevel=2)
+        return self.model_copy(**options)
 
     def to_json(self) -> str:
         """`Settings.resolve(**json.loads(text))` gives these settings back, in any folder."""
@@ -239,7 +247,7 @@ def _with_absolute_paths(values: Values) -> Values:
     for name, stream in all_streams().items():
         paths += [(name, "features")] if values[name].get("features") else []
         paths += [(name, "weights")] if values[name].get("weights", "random") not in ("pretrained", "random") else []
-        backbone = str(values[name].get("backbone", ""))
+        backbone = str(values[name].get("backbone") or "")
         folder = Path(backbone.removeprefix("hf/")).expanduser()
         built_in = backbone in getattr(stream.config, "built_in", ()) or backbone.startswith("timm/")
         if backbone and not built_in and folder.is_dir():

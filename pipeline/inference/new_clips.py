@@ -21,7 +21,7 @@ from manifests.manifest import clip_id_of
 from manifests.video_files.finder import without_suffix
 from models.pretrained.hub import folder_digest
 from pipeline.caching.atomic_files import file_digest
-from pipeline.caching.code_key import CodeKey, module_of
+from pipeline.caching.code_key import CodeKey, imported_module_of
 from pipeline.config.settings import flag
 from pipeline.errors import PipelineError
 from pipeline.launch import machine
@@ -66,11 +66,23 @@ class FeatureMaker:
             for clip, own_id in clips.items()
         }
         with ReadyFeatures(Path(self.ready_features[stream.name]), stream) as features:
+            self._check_same_backbone(stream, features)
             names = match_arrays(wanted.values(), features.clip_names)
             write_features(
                 target, {own_id: features.read(names[name]) for own_id, name in wanted.items() if name in names}
             )
         return {own_id: f"it is missing from {features.path}" for own_id, name in wanted.items() if name not in names}
+
+    def _check_same_backbone(self, stream: Stream, features: ReadyFeatures) -> None:
+        """Possible only where both the training's features and these came from vfib."""
+        ours, theirs = self._made_by[stream.name], features.made_by or {"backbone": UNKNOWN_BACKBONE}
+        differing = sorted(key for key in {*ours, *theirs} - {"ready"} if ours.get(key) != theirs.get(key))
+        if differing and UNKNOWN_BACKBONE not in (ours["backbone"], theirs["backbone"]):
+            key = differing[0]
+            raise PipelineError(
+                f"the {stream.name} features in {features.path} were made with {key} {theirs.get(key)}, and this "
+                f"model's with {ours.get(key)}; check {flag(stream.name, 'features')}"
+            )
 
     def _extract(self, streams: list[Stream], clips: Mapping[NewClip, str], scratch: Path) -> dict[str, str]:
         """Through the same stores as in training, JPEG round trip included."""
@@ -127,5 +139,5 @@ class FeatureMaker:
 
 
 def warn_if_edited(reference: str, digest_in_training: str | None) -> None:
-    if CodeKey(user=[module_of(reference)]).digest != digest_in_training:
+    if CodeKey(user=[imported_module_of(reference)]).digest != digest_in_training:
         say(f"warning: the code of {reference} has changed since this model was trained, so its answers may have too.")

@@ -1,4 +1,4 @@
-"""A trained model that answers questions about new clips."""
+"""A model that answers questions about new clips."""
 
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
@@ -8,22 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from extractors import VideoError
-from extractors.streams import stream_with_view
+from extractors.streams import SPATIAL, stream_with_view
 from manifests.text.words import BLANK, clean_sentence
+from models.blueprint import Blueprint, PublishedModel
 from models.learning.feature_bank import FeatureBank
 from models.methods.base import Method, answer_together, torch_threads
-from models.methods.model_file import load_methods, save_methods
+from models.methods.model_file import build_method, load_methods, save_methods
 from models.methods.network_method import as_method
 from models.methods.rankings import TOP
 from models.methods.variants import find_variant, is_user_code
 from models.networks.network import Network
+from models.pretrained import hub
 from models.questions import ask
 from pipeline.caching.code_key import module_of
-from pipeline.config.settings import flag
+from pipeline.config.settings import Settings, flag
 from pipeline.errors import PipelineError
 from pipeline.inference.new_clips import FeatureMaker, NewClip, warn_if_edited
 from pipeline.launch import machine
+from pipeline.progress import say
 from pipeline.runs.recorded import latest_model
+from pipeline.stages.backbone_key import BackboneKey
 from pipeline.stages.decode_clips import FRAMES_FILE
 from pipeline.stages.learning import open_bank
 from vfib_moves import renamed
@@ -108,6 +112,28 @@ class Predictor:
                 warn_if_edited(reference, digest)
         return cls([method for methods, _ in loaded for method in methods], metadata, device, trusted)
 
+    @classmethod
+    def zero_shot(cls, settings: Settings | None = None, *, device: str | None = None) -> "Predictor":
+        """`grounded-zero-shot` on its own, with no work folder and no data. Its models are downloaded on first use.
+
+        `settings` may name another `spatial.backbone`, `lm.model`, `decode.fps` or `model.evidence_weight`.
+        """
+        chosen = {"run": {"preset": "grounded"}, "model": {"variant": "grounded-zero-shot"}}
+        settings = (settings or Settings.resolve()).vary(**chosen)
+        if not (name := settings.spatial.hugging_face_name) or settings.spatial.weights != "pretrained":
+            raise PipelineError(
+                f"answering with no training needs a pretrained SigLIP or CLIP model, not {settings.spatial.backbone} "
+                f"with {settings.spatial.weights} weights; pass --spatial-backbone hf/OWNER/NAME, or leave it unset"
+            )
+        if published := [model for model in (settings.lm.model, name) if not Path(model).is_dir()]:
+            say(f"Using {' and '.join(published)} from huggingface.co, downloaded on first use.")
+        language_model, backbone = hub.pin(settings.lm), BackboneKey(settings, SPATIAL)
+        image_text = PublishedModel(name=name, revision=backbone.config.revision)
+        blueprint = Blueprint(model=settings.model, words=(), answers=(), lm=language_model, image_text=image_text)
+        metadata = {"mode": "masking", "temperature": 1.0, "extractors": {SPATIAL.name: backbone.settings}}
+        metadata |= {"weights_files": {}, "backbone_folders": {SPATIAL.name: name}}
+        return cls([build_method(blueprint)], metadata, device or settings.run.device)
+
     def save(self, path: str | Path) -> None:
         """One safetensors file that needs no work folder."""
         save_methods(Path(path), self.methods, **self.metadata)
@@ -115,6 +141,11 @@ class Predictor:
     @property
     def random_weights(self) -> bool:
         return self._features.random_weights
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether the probabilities were fitted to a validation split. Otherwise they only give the order."""
+        return all(method.calibrated for method in self.methods)
 
     def fill(
         self,
@@ -125,26 +156,33 @@ class Predictor:
         *,
         top: int = TOP,
         figure: str | Path | None = None,
+        choices: Sequence[str] = (),
     ) -> list[Answer]:
-        """An answer for each blank. `figure` names an image file for the attention picture."""
+        """An answer for each blank. `figure` names a file for the attention picture. `choices` limits the answers."""
         with tempfile.TemporaryDirectory(prefix="vfib-predict-") as scratch:
-            (answers,) = self._fill([Query(video, sentence, start, end)], top, Path(scratch))
+            (answers,) = self._fill([Query(video, sentence, start, end)], top, choices, Path(scratch))
             if isinstance(answers, VideoError):
                 raise answers
             if figure:
                 self._draw(Path(scratch, FRAMES_FILE), answers, Path(figure))
         return answers
 
-    def fill_many(self, queries: Sequence[Query], *, top: int = TOP) -> Iterator[list[Answer] | VideoError]:
+    def fill_many(
+        self, queries: Sequence[Query], *, top: int = TOP, choices: Sequence[str] = ()
+    ) -> Iterator[list[Answer] | VideoError]:
         """For each query its answers, or why its video cannot be read."""
         for query in queries:
             _pieces(query.sentence)
         for first in range(0, len(queries), _QUERIES_AT_ONCE):
             with tempfile.TemporaryDirectory(prefix="vfib-predict-") as scratch:
-                yield from self._fill(queries[first : first + _QUERIES_AT_ONCE], top, Path(scratch))
+                yield from self._fill(queries[first : first + _QUERIES_AT_ONCE], top, choices, Path(scratch))
 
-    def _fill(self, queries: Sequence[Query], top: int, scratch: Path) -> list[list[Answer] | VideoError]:
+    def _fill(
+        self, queries: Sequence[Query], top: int, choices: Sequence[str], scratch: Path
+    ) -> list[list[Answer] | VideoError]:
         pieces = [_pieces(query.sentence) for query in queries]
+        if isinstance(choices, str) or not all(choice.strip() for choice in choices):
+            raise PipelineError(f"the choices {choices!r} are not a list of words or phrases; give them as a,b,c")
         asked = [NewClip(Path(query.video), query.start, query.end) for query in queries]
         ids = {clip: str(number) for number, clip in enumerate(dict.fromkeys(asked))}
         reasons = self._features.store(ids, scratch)
@@ -161,7 +199,8 @@ class Predictor:
         bank = open_bank(files, [question.clip_id for question in questions], self._device)
         self._check_widths(bank)
         with torch_threads(max(method.threads(machine.available_cores()) for method in self.methods)):
-            rankings = answer_together(self.methods, questions, bank).at_temperature(self.metadata["temperature"])
+            rankings = answer_together(self.methods, questions, bank, choices=choices)
+        rankings = rankings.at_temperature(self.metadata["temperature"])
         for row, (question, best) in enumerate(zip(questions, rankings.top(top), strict=True)):
             answers = results[question.sentence]
             assert isinstance(answers, list)

@@ -37,7 +37,10 @@ def latest_model(workdir: Path) -> RecordedModel:
         raise PipelineError(f"{workdir} does not exist; pass --run-workdir DIR")
     run = next((run for run in recorded_runs(workdir) if run["model"]), None)
     if run is None:
-        raise PipelineError(f"{workdir} has no trained model; run RunAll there first, or pass --model FILE")
+        raise PipelineError(
+            f"{workdir} has no trained model; run RunAll there first, "
+            "or ask `vfib predict` with --zero-shot or --model FILE"
+        )
     return model_of(run, workdir)
 
 

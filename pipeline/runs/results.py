@@ -178,4 +178,6 @@ def _accuracy_lines(run: Run) -> list[str]:
             accuracy, top5, shuffled = (metrics[split][name] for name in ("accuracy", "top5", "shuffled_accuracy"))
             control = "" if shuffled is None else f"  with shuffled videos {shuffled:.3f}"
             lines.append(f"{stage.detail:{width}}  {split:4}  accuracy {accuracy:.3f}  top-5 {top5:.3f}{control}")
+        if not metrics["calibrated"]:
+            lines.append(f"The probabilities of {stage.detail} are not calibrated, since there is no validation split.")
     return lines

@@ -145,7 +145,9 @@ class Run:
         return known
 
     def _blanks(self, settings: Settings) -> BlanksStage:
-        return self._shared(BlanksStage(self.context, self.sentences, settings.blanks))
+        variant = settings.model.variant
+        for_training = variant == ENSEMBLE or not find_variant(variant).is_zero_shot
+        return self._shared(BlanksStage(self.context, self.sentences, settings.blanks, for_training=for_training))
 
     def _evaluate(self, variant: str, mode: str) -> EvaluateStage:
         settings = self.settings.vary(model={"variant": variant}, blanks={"mode": mode})

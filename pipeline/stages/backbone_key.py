@@ -10,7 +10,7 @@ from extractors.streams import Stream
 from extractors.video.sampling import PictureKind
 from models.pretrained import hub
 from pipeline.caching.atomic_files import file_digest
-from pipeline.caching.code_key import module_of
+from pipeline.caching.code_key import imported_module_of
 from pipeline.caching.outputs import Record, stored_outputs
 from pipeline.config.settings import Settings, flag
 from pipeline.errors import PipelineError
@@ -74,7 +74,10 @@ class BackboneKey:
         self.config = self.config.model_copy(update={"revision": None if is_folder else revision})
 
     def _add_interpolation(self) -> None:
-        """vfib 0.1.0 always resized bilinearly, and its keys do not say so. A cache with its features stays so."""
+        """Follow the model card, unless the cache has features that vfib 0.1.0 made with these settings.
+
+        That release always resized bilinearly, and its keys have no `interpolation`. They must stay valid.
+        """
 
         def is_from_that_release(record: Record) -> bool:
             return record.ingredients["settings"] == self.settings and not record.notes.get("interpolation")
@@ -92,7 +95,7 @@ def _folder_revision(folder: Path) -> str:
 
 def _user_modules(config: BackboneConfig) -> list[str]:
     if config.is_user_code:
-        return [module_of(config.backbone)]
+        return [imported_module_of(config.backbone)]
     timm = sys.modules.get("timm")  # whoever registered a network with timm has imported it
     if config.timm_name and timm and timm.is_model(config.timm_name):
         module = timm.models.model_entrypoint(config.timm_name).__module__

@@ -14,7 +14,7 @@ from pipeline.stages.build_manifest import SentencesStage
 from pipeline.stages.context import Context
 
 _FILE = "blanks.json"
-_COLUMNS = ("split", "clip_id", "text", "spans")
+_COLUMNS = ("split", "clip_id", "text", "spans")  # format 1 calls the character ranges spans
 
 
 class BlanksStage(Stage):
@@ -23,17 +23,20 @@ class BlanksStage(Stage):
     quick = True
     priority = 3
 
-    def __init__(self, context: Context, manifest: SentencesStage, config: BlanksConfig) -> None:
+    def __init__(
+        self, context: Context, manifest: SentencesStage, config: BlanksConfig, *, for_training: bool = True
+    ) -> None:
         self.manifest, self._config = manifest, config
+        self._required = ("train", "val") if for_training else ()
         kind = "single" if config.mode == "single" else "multiple"  # masking and subdivision read the same blanks
-        recipe = {"settings": {"blanks": kind, "min_count": config.min_count}}
+        recipe = {"settings": {"blanks": kind, "min_count": config.min_count, "required splits": list(self._required)}}
         super().__init__(context, [manifest], recipe, "" if kind == "single" else kind)
 
     def ingredients(self) -> dict[str, Any]:
         return self.recipe | {"inputs": {"the sentences": self.manifest.notes()["sentences"]}}
 
     def make(self, draft: Draft) -> None:
-        rows = build_blanks(self.manifest.sentences(), self._config)
+        rows = build_blanks(self.manifest.sentences(), self._config, self._required)
         write_json(draft.folder / _FILE, {"columns": _COLUMNS, "rows": rows})
         counts = Counter(row.split for row in rows for _ in row.char_ranges)
         per_sentence = Counter(len(row.char_ranges) for row in rows if row.split == "train")

@@ -17,7 +17,7 @@ from pipeline.stages.inputs import LISTING_FILE, Inputs
 from vfib_moves import renamed
 
 MISSING_VIDEO = "the file is missing"
-_SENTENCE_COLUMNS = ("split", "clip_id", "text", "blanked", "span")
+_SENTENCE_COLUMNS = ("split", "clip_id", "text", "blanked", "span")  # format 1 calls the character range a span
 
 
 @renamed(facts="notes")

@@ -35,9 +35,12 @@ class EvaluateStage(Stage):
         return [output for member in self.members for output in (member.output, *member.sources(0))]
 
     def prepare(self) -> None:
-        counts = self.blanks.output.notes.get("counts")
-        if counts and "test" in self.settings.evaluate.splits and not counts.get("test"):
-            raise PipelineError("the test split has no blanks; add test sentences, or pass --evaluate-splits val")
+        counts, splits = self.blanks.output.notes.get("counts"), self.settings.evaluate.splits
+        for split, other in (("test", "val"), ("val", "test")):
+            if counts is not None and split in splits and not counts.get(split):
+                raise PipelineError(
+                    f"the {split} split has no blanks; add {split} sentences, or pass --evaluate-splits {other}"
+                )
 
     def _control(self) -> str | None:
         """Of an ensemble, that of a member with a language model if it has one: the harder to beat."""

@@ -1,7 +1,6 @@
 """Ready features in place of videos: a table of each clip's array, and then a store of them for each shard."""
 
 import hashlib
-from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -76,12 +75,6 @@ class ArraysStage(TableStage):
             raise PipelineError(
                 f"none of the {len(clips):,} clips, such as {clips[0].clip_id!r}, is in {self.path}: "
                 f"{held[0] if held else 'it holds no arrays'}; check {flag(self.stream.name, 'features')}"
-            )
-        name, uses = Counter(names.values()).most_common(1)[0]
-        if uses > 1:
-            sharing = [repr(clip_id) for clip_id in names if names[clip_id] == name]
-            raise PipelineError(
-                f"the clips {' and '.join(sharing[:2])} both fit {name!r} in {self.path}; give each its own"
             )
         return names
 

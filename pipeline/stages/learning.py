@@ -6,7 +6,7 @@ from pathlib import Path
 from extractors.stores.feature_store import FeatureStore
 from extractors.stores.views import ViewReader
 from manifests.text.blanks import BlankSentence, answer_list
-from models.blueprint import Blueprint
+from models.blueprint import Blueprint, PublishedModel
 from models.examples import Examples
 from models.learning.feature_bank import FeatureBank
 from models.methods.base import Epoch, FitInputs
@@ -42,6 +42,7 @@ def train_method(
     device: str,
     checkpoint: Path,
     target: Path,
+    image_text: PublishedModel | None = None,
 ) -> list[Epoch]:
     training, validation = (examples(rows, split, settings.blanks.mode) for split in ("train", "val"))
     bank = open_bank(files, [row.clip_id for row in rows if row.split != "test"], device)
@@ -54,6 +55,7 @@ def train_method(
         widths=bank.widths,
         seed=settings.train.seed,
         lm=settings.lm if uses_lm else None,
+        image_text=image_text,
     )
     total = settings.train.epochs * len(training.questions)
     with context.progress(label, total, "blanks") as progress:

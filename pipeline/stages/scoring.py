@@ -12,7 +12,7 @@ from models.methods.base import torch_threads
 from models.methods.fitting import seed_everything
 from models.methods.model_file import load_methods
 from models.metrics.evaluation import ensemble_temperature, evaluate
-from pipeline.caching.atomic_files import FORMAT, write_csv, write_json
+from pipeline.caching.atomic_files import FORMAT, one_cell, write_csv, write_json
 from pipeline.config.settings import Settings
 from pipeline.stages.context import Context
 from pipeline.stages.learning import FeatureFiles, examples, open_bank
@@ -70,10 +70,17 @@ def evaluate_methods(
             write_json(folder / f"{split}.json", {"columns": columns})
             (folder / f"{split}.safetensors").write_bytes(safetensors.numpy.save(attention, {"format": str(FORMAT)}))
             flat = columns | {name: [int(value) for value in columns[name]] for name in ("correct", "has_video")}
-            flat["top5"] = [" ".join(words) for words in columns["top5"]]
+            flat["top5"] = [one_cell(words) for words in columns["top5"]]
             table += zip(*(flat[name] for name in _CSV_COLUMNS), strict=True)
     write_json(
-        folder / "metrics.json", metrics | {"clips": _clip_counts(rows, failed), "temperature": temperature}, indent=2
+        folder / "metrics.json",
+        metrics
+        | {
+            "clips": _clip_counts(rows, failed),
+            "temperature": temperature,
+            "calibrated": all(method.calibrated for method in methods),
+        },
+        indent=2,
     )
     write_csv(folder / "predictions.csv", _CSV_COLUMNS, table)
 

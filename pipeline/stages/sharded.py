@@ -53,7 +53,7 @@ class ShardedStage(Stage):
 
     @cached_property
     def code(self) -> str:
-        """A digest of vfib's code, which is only noted in the record."""
+        """A digest of vfib's code, only for the warning below. Here `code_key` has just the user's code."""
         return CodeKey(self.code_roots).digest
 
     def check(self) -> list[str]:
@@ -109,7 +109,7 @@ class FeaturesStage(ShardedStage):
 
     @property
     def section(self) -> str:
-        """Of its settings."""
+        """The name of the section that holds its settings."""
         return self.stream.name
 
     @property

@@ -2,16 +2,20 @@
 
 from typing import Any
 
+from models.blueprint import PublishedModel
 from models.methods.variants import find_variant, is_user_code, view_of
 from models.pretrained import hub
 from pipeline.caching.atomic_files import digest
 from pipeline.caching.code_key import CodeKey, module_of
 from pipeline.caching.outputs import CHECKPOINT_PREFIX, Draft
 from pipeline.config.settings import Settings
+from pipeline.errors import PipelineError
 from pipeline.progress import say
+from pipeline.stages.backbone_key import LOCAL_MODEL
 from pipeline.stages.base import Stage
 from pipeline.stages.build_blanks import BlanksStage
 from pipeline.stages.context import Context
+from pipeline.stages.extract_features import ExtractStage
 from pipeline.stages.sharded import FeaturesStage
 
 MODEL_FILE = "model.safetensors"
@@ -38,6 +42,7 @@ class TrainStage(Stage):
         if variant.uses_language_model:
             self.lm = hub.pin(settings.lm)
             values |= {"language model": hub.identify(self.lm), "rank": self.lm.rank, "someone": self.lm.someone}
+        self.image_text = _image_text_model(name, features) if variant.uses_image_text_model else None
         # The tables of variants and streams can be changed from outside, where no file of vfib shows it.
         values["components"] = [each if isinstance(each, str) else each.__qualname__ for each in variant.components]
         views = {view: stage.stream.views[view] for view, stage in features.items()}
@@ -51,6 +56,10 @@ class TrainStage(Stage):
     def prepare(self) -> None:
         if self.lm:
             hub.fetch(self.settings.lm)
+        if self.image_text:
+            from models.pretrained.text_tower import TextTower
+
+            TextTower(self.image_text)
 
     def ingredients(self) -> dict[str, Any]:
         inputs = {"the blanks": self.blanks.output.key}
@@ -73,6 +82,26 @@ class TrainStage(Stage):
         with self.context.device() as device:
             target = draft.folder / MODEL_FILE
             history = train_method(
-                self.context, self.label, settings, self.blanks.rows(), files, device, checkpoint, target
+                self.context,
+                self.label,
+                settings,
+                self.blanks.rows(),
+                files,
+                device,
+                checkpoint,
+                target,
+                self.image_text,
             )
         draft.notes.update(history=history, device=device)
+
+
+def _image_text_model(variant: str, features: dict[str, FeaturesStage]) -> PublishedModel:
+    """The model that made the key frames' vectors, whose text tower has the same space."""
+    stage = features["frames"]
+    made = stage.config.model_dump() if isinstance(stage, ExtractStage) else stage.made_by
+    if not made["backbone"].startswith("hf/") or made["backbone"] == LOCAL_MODEL or made["weights"] != "pretrained":
+        raise PipelineError(
+            f"{variant} needs the features of a pretrained SigLIP or CLIP model, not {made['backbone']} with "
+            f"{made['weights']} weights; pass --run-preset grounded, or --spatial-backbone hf/OWNER/NAME"
+        )
+    return PublishedModel(name=made["backbone"].removeprefix("hf/"), revision=made.get("revision"))

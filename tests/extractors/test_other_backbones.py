@@ -14,13 +14,11 @@ from extractors.backbones import load_backbone
 from pipeline import PipelineError
 from pipeline.runs.run import Run
 from tests.extractors.test_backbones import assert_close, imagenet_input, pixels
+from tests.helpers.image_text_model import SQUARE, TOWER, VISION
 from tests.helpers.project import vfib
 
 FRAMES = torch.nn.functional.interpolate(pixels(2, 3, 7, 7), (448, 448), mode="bilinear")
 SHOTS = pixels(2, 3, 16 * 112, 112)
-TOWER = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-VISION = TOWER | {"image_size": 32, "patch_size": 8}
-SQUARE = {"height": 32, "width": 32}
 
 
 def write_model(kind, folder):

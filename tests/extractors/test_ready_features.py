@@ -118,3 +118,5 @@ def test_arrays_are_matched_like_videos_and_never_taken_from_another_clip():
     }
     with pytest.raises(DataError, match="several arrays could be that of the clip 'a'"):
         match_arrays(["a"], ["rgb/a", "flow/a"])
+    with pytest.raises(DataError, match="'a/clip' and 'b/clip' both fit the array 'clip'"):
+        match_arrays(["a/clip", "b/clip"], ["clip"])

@@ -70,6 +70,40 @@ def test_a_move_changes_no_key_but_another_target_of_an_import_does(user_code):
     assert key() != before
 
 
+def test_two_imports_of_one_name_count_in_their_order(user_code):
+    main = "def fit():\n    from v1 import f\ndef answer():\n    from v2 import f"
+    user_code({"lab.py": main, "v1.py": "f = 1", "v2.py": "f = 2"})
+    before = key("lab")
+    user_code({"lab.py": main.replace("v1", "v0").replace("v2", "v1").replace("v0", "v2")})
+    assert key("lab") != before
+
+
+def test_a_folder_that_a_backbone_adds_to_the_path_counts_or_is_warned_of(fresh, user_code):
+    backbone = """
+        import sys
+        from pathlib import Path
+
+        sys.path.insert(0, str(Path(__file__).with_name("cloned")))
+        from cloned_nets import net
+
+        def later():
+            sys.path.insert(0, "elsewhere")
+            import theirs
+    """
+    user_code({"lab.py": backbone, "cloned/cloned_nets.py": "net = None"})
+    run = Run(fresh.settings(spatial_backbone="lab:net"), "ExtractSpatial")
+    assert run.target.code_key.files.keys() == {"lab.py", "cloned_nets.py"}
+    run.target.code_key.check_unchanged()
+    assert [notice[:31] for notice in run.check()] == ["warning: lab.py imports theirs,"]
+    del sys.modules["cloned_nets"]
+    with pytest.raises(PipelineError, match=r"labb:net cannot be imported \(No module named 'labb'"):
+        Run(fresh.settings(spatial_backbone="labb:net"), "ExtractSpatial")
+
+
+def test_a_module_inside_vfib_counts_when_it_is_named():
+    assert list(CodeKey(user=["extractors.backbones.c3d"]).files) == ["extractors/backbones/c3d.py"]
+
+
 def test_an_edit_during_a_run_is_not_loaded_under_the_old_key(user_code):
     folder = user_code({"lab.py": "VALUE = 1"})
     running = CodeKey(user=["lab"])

@@ -114,3 +114,10 @@ def test_features_that_cannot_serve_get_one_message(changes, message, arrays, fr
     assert done.returncode == 1
     assert re.fullmatch(f"error: .*{message}.*", done.stderr.splitlines()[-1])
     assert not fresh.stored("ExtractTemporal", "features.h5")
+
+
+def test_a_model_refuses_exported_features_of_another_backbone(finished):
+    finished.run("ExtractSpatial", spatial_size=96)
+    finished.vfib("export", "features", "larger.h5")
+    with pytest.raises(SystemExit, match="made with size 96, and this model's with 64"):
+        finished.vfib("predict", finished.videos()[0], SENTENCE, spatial_features="larger.h5")

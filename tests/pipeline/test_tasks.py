@@ -20,7 +20,7 @@ class Seeded(Evaluate):
     note = luigi.Parameter(default="")
 
     def change_settings(self, settings):
-        return settings.vary(train={"seed": self.seed})
+        return settings.vary(train={"seed": settings.train.seed + self.seed})
 
 
 class WithOwnOutput(BuildBlanks):
@@ -63,6 +63,7 @@ def collected():
 def test_a_subclass_has_parameters_of_its_own_and_clone_keeps_the_settings(finished):
     task = Seeded(finished.settings(), seed=3, note="a")
     assert task.task_id != task.clone(note="b").task_id
+    assert task.clone().settings.train.seed == 3
     assert task.clone() == task == Seeded.from_str_params(task.to_str_params())
     training = task.clone(Train)
     assert (training.settings.train.seed, training.settings.run.workdir) == (3, finished.work)
@@ -102,6 +103,9 @@ def test_a_copy_of_the_settings_is_honoured_or_refused(finished):
     settings = finished.settings()
     for change in (settings.train.model_copy(update={"epochs": 1}), {"epochs": 1}):
         assert Train(settings.model_copy(update={"train": change})).pipeline_run.target.settings.train.epochs == 1
+    with pytest.warns(DeprecationWarning, match="model_copy"):
+        assert settings.copy(update={"train": {"epochs": 7}}).vary().train.epochs == 7
+    assert settings.vary(train=TrainConfig()).train == TrainConfig()
     whole = {"train": TrainConfig(), "model": {"variant": "lm"}}  # lm brings a recipe of its own
     assert Settings.resolve(run={"preset": "paper"}).model_copy(update=whole).train == TrainConfig()
     for update, message in [({"trian": {}}, "did you mean train"), ({"train": 3}, "must be a TrainConfig or a dict")]:

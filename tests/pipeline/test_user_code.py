@@ -22,13 +22,15 @@ PHRASES = """
     from collections import Counter
 
     import numpy as np
+    import torch
 
-    from models import Method, Rankings
+    from models import Method, Rankings, Variant
 
     class Counts(Method):
         def fit(self, inputs):
             counts = Counter(inputs.training.answers).most_common(2)
             self.words, self.shares = [word for word, _ in counts], np.array([0.3, 0.1])
+            return [{"loss": torch.tensor(2.0)}, {"loss": np.float32(1)}]
 
         def answer(self, questions, bank):
             blank = {"A long phrase": 0.5, **dict(zip(self.words, self.shares))}
@@ -61,7 +63,26 @@ PHRASES = """
     class Deaf(Untrained):
         views = ("sound",)
 
-    NUMBER = 3
+    class Stateless(Untrained):
+        def fit(self, inputs):
+            self.word = "red"
+            return self
+
+        def answer(self, questions, bank):
+            return Rankings.from_probabilities([{self.word: 0.9}] * len(questions))
+
+    class Talkative(Untrained):
+        def fit(self, inputs):
+            return "done"
+
+    class Square(Method):
+        views = ("grid",)
+
+        def answer(self, questions, bank):
+            count = len(questions)
+            return Rankings.from_scores(["red"], torch.ones(count, 1), {"grid": torch.ones(count, 2, 2)})
+
+    NUMBER, MISTYPED = 3, Variant("Mistyped", "sentence.Twostage")
 """
 
 
@@ -105,7 +126,7 @@ def test_a_method_of_phrases_joins_an_ensemble_and_predicts(finished, user_code)
     assert float(untrained["accuracy"]) == pytest.approx(sum(circles) / len(circles), abs=1e-4)
     video = next(path for path in finished.videos() if path.stem == row["clip_id"])
     (answer,) = Predictor.load(finished.work).fill(video, row["sentence"])
-    assert " ".join(answer.words) == row["top5"]
+    assert " | ".join(answer.words) == row["top5"]
     assert answer.probabilities[0] == pytest.approx(float(row["probability"]), abs=1e-4)
 
 
@@ -141,6 +162,10 @@ def test_an_exported_model_imports_only_what_the_user_names_too(finished, user_c
         ("lab.Counts", "or your own as package.module:NAME"),
         ("lab:Deaf", "no stream has the view 'sound'; choose from grid"),
         ("lab:Forgetful", "return all that it learnt from `state`"),
+        ("lab:Stateless", "no attribute 'word'.*return all that it learnt from `state`"),
+        ("lab:Talkative", "must return None, or for each epoch a dict"),
+        ("lab:Square", r"over 'grid' has the shape \(12, 2, 2\); give \(blanks, steps\)"),
+        ("lab:MISTYPED", "names the component 'sentence.Twostage'"),
         ("lab:Short", "one for each question"),
     ],
 )
