@@ -1,4 +1,4 @@
-"""What a model is asked. The answers are not part of it, so none can leak into the input."""
+"""What a method is asked. The answers are not part of it, so none can leak into the input."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence

@@ -44,7 +44,7 @@ class Network(nn.Module):
         self.blueprint, variant = blueprint, find_variant(blueprint.model.variant)
         self.encoder: Encoder | None = load_component(variant.encoder)(blueprint) if variant.encoder else None
         self.size = self.encoder.size if self.encoder else blueprint.model.joint_size
-        # A language model's state has its own size, which the other parts then share.
+        # A language model's state has its own size, which the other components then share.
         fitted = blueprint.model_copy(update={"model": blueprint.model.model_copy(update={"joint_size": self.size})})
         self.standardise = nn.ModuleDict({name: Standardise(blueprint.widths[name]) for name in variant.views})
         self._visual_views = [view_of(component) for component in variant.visual]

@@ -12,7 +12,7 @@ from typing import Any
 
 from pipeline.caching import module_sources
 from pipeline.caching.atomic_files import digest
-from pipeline.caching.module_sources import Source, file_of, modules_in, source_of
+from pipeline.caching.module_sources import ModuleSource, file_of, modules_in, source_of
 from pipeline.caching.normal_form import Import, normal_form
 from pipeline.errors import PipelineError
 
@@ -104,7 +104,7 @@ def _is_own(module: str) -> bool:
     return module.partition(".")[0] in (*PACKAGES, "vfib_moves")
 
 
-def _imported_from(root: str) -> dict[str, Source]:
+def _imported_from(root: str) -> dict[str, ModuleSource]:
     found, seen, pending = {}, set(), [root]
     while pending:
         module = pending.pop()
@@ -130,7 +130,7 @@ def _is_users(module: str, root: str) -> bool:
     return path is not None and _LIBRARY_FOLDERS.isdisjoint(path.parts)
 
 
-def _modules_named_in(source: Source) -> Iterator[str]:
+def _modules_named_in(source: ModuleSource) -> Iterator[str]:
     form = normal_form(source.text)
     for each in form.imports:
         module = _absolute(each, source)
@@ -139,7 +139,7 @@ def _modules_named_in(source: Source) -> Iterator[str]:
         yield from modules_in(source.module.partition(".")[0])
 
 
-def _imports_out_of_sight(source: Source) -> Iterator[str]:
+def _imports_out_of_sight(source: ModuleSource) -> Iterator[str]:
     """A function that extends `sys.path` may import files that cannot be found when the key is made."""
     if b"sys.path" in source.text and not _is_own(source.module):
         for package in sorted({_absolute(each, source).partition(".")[0] for each in normal_form(source.text).imports}):
@@ -150,7 +150,7 @@ def _imports_out_of_sight(source: Source) -> Iterator[str]:
                 )
 
 
-def _absolute(found: Import, source: Source) -> str:
+def _absolute(found: Import, source: ModuleSource) -> str:
     try:
         return importlib.util.resolve_name(
             found.module, source.module if source.is_package else source.module.rpartition(".")[0]

@@ -18,7 +18,7 @@ from pipeline.errors import PipelineError
 
 
 @dataclass
-class Source:
+class ModuleSource:
     module: str
     path: Path
     text: bytes
@@ -39,11 +39,11 @@ class Source:
 
 mark_of_run = ""
 """Stands in for a source that cannot be read, and is new for every run."""
-_kept: dict[str, Source] = {}
+_kept: dict[str, ModuleSource] = {}
 _import_times: dict[str, float] = dict.fromkeys(sys.modules, time.time())
 
 
-def source_of(module: str) -> Source | None:
+def source_of(module: str) -> ModuleSource | None:
     """None if there is no such file. Imports nothing."""
     if module not in _kept and (path := file_of(module)):
         loaded = module in sys.modules
@@ -51,7 +51,7 @@ def source_of(module: str) -> Source | None:
             raise PipelineError(
                 f"{path} was edited after Python had imported it; start Python again, or reload {module}"
             )
-        _kept[module] = Source(module, path, path.read_bytes(), loaded)
+        _kept[module] = ModuleSource(module, path, path.read_bytes(), loaded)
     return _kept.get(module)
 
 
@@ -98,7 +98,7 @@ def _folders_of(package: str) -> list[Path]:
 
 
 class _KeptSourceLoader(SourceFileLoader):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ModuleSource) -> None:
         super().__init__(source.module, str(source.path))
         self._source = source
 

@@ -126,7 +126,7 @@ class Output(Stored):
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps a second run from building the same output. A killed holder lets go."""
+        """Keeps a second run from building the same output. The lock ends with its process, even a killed one."""
         prepare_cache(self.folder.parents[1])
         self.folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(self.folder / LOCK):

@@ -67,7 +67,7 @@ def _description(run: Run) -> dict[str, Any]:
 
 
 def _model_description(evaluation: EvaluateStage) -> dict[str, Any] | None:
-    """None until it can answer. An ensemble gets its temperature only when it is evaluated."""
+    """None until the model can answer. An ensemble gets its temperature only when it is evaluated."""
     members = evaluation.members
     if not all(map(_usable, members)) or (len(members) > 1 and not _usable(evaluation)):
         return None
@@ -88,7 +88,7 @@ def _failed_table(run: Run) -> bytes:
 
 
 def _keeps_failed_table(run: Run) -> bool:
-    """A goal that decodes nothing leaves the list of an earlier one alone."""
+    """A goal such as BuildBlanks knows of no failed clips, and must not overwrite the list that RunAll wrote."""
     return not any(stage.sharded for stage in run.stages) and (folder_of(run) / FAILED_FILE).exists()
 
 

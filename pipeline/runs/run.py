@@ -34,7 +34,7 @@ _Stage = TypeVar("_Stage", bound=Stage)
 
 
 class Run:
-    """Making one writes nothing."""
+    """The stages behind one goal. Making a Run only reads: `pipeline.runs.building` does the work."""
 
     def __init__(self, settings: Settings, goal: str, workers: int = 1) -> None:
         if unknown := [name for name in settings.run.force if name not in STAGE_TYPES]:
@@ -210,7 +210,7 @@ class Run:
                 stage.prepare()
 
     def all_clips(self) -> list[Clip]:
-        """Those of a table that is built. Every such table lists the same clips."""
+        """Every clip of the data set, or none while the manifest is not built."""
         tables = (stage for stage in self.stages if isinstance(stage, ClipsStage | ArraysStage) and stage.complete())
         return next((table.clips for table in tables), [])
 

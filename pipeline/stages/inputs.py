@@ -60,7 +60,7 @@ class Inputs:
 
     @cached_property
     def listing(self) -> Listing:
-        """When the videos are gone, those that the cache remembers: features are enough to train on."""
+        """The videos on disk or, if all are gone, as the cache last listed them: features are enough to train on."""
         return self._found or {name: (size, modified) for name, (size, modified, _) in self._remembered.items()}
 
     @cached_property
