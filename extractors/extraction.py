@@ -8,6 +8,7 @@ import numpy as np
 from extractors.backbones.batch_runner import Batch, BatchRunner
 from extractors.stores import hdf5
 from extractors.stores.frame_store import FrameStore
+from extractors.stores.views import evenly_spaced
 from extractors.video.sampling import PictureKind
 from vfib_moves import renamed
 
@@ -20,10 +21,17 @@ def extract_shard(
     *,
     kind: PictureKind,
     advance: Callable[[int], object] = lambda count: None,
+    max_pictures: int | None = None,
 ) -> None:
-    """Store a vector for each key frame or shot and, if the backbone gives grids, each clip's maximum (Eq. 7)."""
+    """Store a vector for each key frame or shot and, if the backbone gives grids, each clip's maximum (Eq. 7).
+
+    Of a clip with more than `max_pictures`, only that many evenly spaced ones are extracted.
+    """
     with FrameStore(frames) as store, hdf5.create(target, "features") as file:
         entries = store.entries(kind)
+        if max_pictures:
+            by_clip = np.split(entries, np.flatnonzero(np.diff(entries["clip"])) + 1)
+            entries = np.concatenate([evenly_spaced(rows, max_pictures) for rows in by_clip])
         hdf5.write_names(file, "clip_ids", store.clip_ids)
         file["counts"] = np.bincount(entries["clip"], minlength=len(store.clip_ids))
         file["times"] = entries["seconds"]

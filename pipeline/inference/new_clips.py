@@ -1,9 +1,11 @@
 """The features of clips that a model is asked about, made as those of its training were."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from tqdm import tqdm
 
 from extractors.backbones import Backbone, load_backbone
 from extractors.backbones.batch_runner import BatchRunner
@@ -12,7 +14,7 @@ from extractors.extraction import extract_shard
 from extractors.stores.feature_store import write_features
 from extractors.stores.frame_store import write_frames
 from extractors.stores.ready_features import ReadyFeatures
-from extractors.streams import Stream
+from extractors.streams import Stream, all_streams
 from extractors.video.messages import Video
 from extractors.video.pool import DecoderPool
 from extractors.video.sampling import Span
@@ -39,9 +41,10 @@ class NewClip(NamedTuple):
 
 class FeatureMaker:
     def __init__(
-        self, streams: Sequence[Stream], metadata: Mapping[str, Any], device: str, trusted: Collection[str]
+        self, views: Collection[str], metadata: Mapping[str, Any], device: str, trusted: Collection[str]
     ) -> None:
-        self._streams, self._device, self._trusted = streams, device, trusted
+        self._views, self._device, self._trusted = views, device, trusted
+        self._streams = [stream for stream in all_streams().values() if not stream.views.keys().isdisjoint(views)]
         self._made_by: dict[str, dict[str, Any]] = metadata["extractors"]
         self._backbones: dict[str, Backbone] = {}
         self.weights_files: dict[str, str] = dict(metadata["weights_files"])
@@ -99,9 +102,26 @@ class FeatureMaker:
             assert stream.source is not None
             if stream.name not in self._backbones:
                 self._backbones[stream.name] = load_backbone(configs[stream.name])
-            with BatchRunner(self._backbones[stream.name], self._device, cores) as runner:
-                extract_shard(runner, frames, scratch / stream.name, kind=stream.source)
+            with (
+                BatchRunner(self._backbones[stream.name], self._device, cores) as runner,
+                tqdm(
+                    desc=f"{stream.name} features",
+                    total=len(clips) - len(failures),
+                    unit=" clips",
+                    leave=False,
+                    disable=None,
+                ) as bar,
+            ):  # only on a terminal
+                limit = self._pictures_read(stream)
+                extract_shard(
+                    runner, frames, scratch / stream.name, kind=stream.source, advance=bar.update, max_pictures=limit
+                )
         return {failure.clip_id: failure.reason for failure in failures}
+
+    def _pictures_read(self, stream: Stream) -> int | None:
+        """How many of a clip's pictures the model looks at, if not all. A long video is then no slower to extract."""
+        first, *others = (view for name, view in stream.views.items() if name in self._views)
+        return first.max_steps if first.steps == "vectors" and not others else None
 
     def _config(self, stream: Stream) -> BackboneConfig:
         """The settings of the training's backbone, with its files where they are now."""

@@ -72,8 +72,7 @@ class Predictor:
         self.methods, self.metadata = list(map(as_method, methods)), metadata
         variants = (find_variant(method.blueprint.model.variant) for method in self.methods)
         self._stream_of = {view: stream_with_view(view) for variant in variants for view in variant.views}
-        streams = {stream.name: stream for stream in self._stream_of.values()}
-        self._features = FeatureMaker([streams[name] for name in sorted(streams)], metadata, self._device, trusted)
+        self._features = FeatureMaker(self._stream_of, metadata, self._device, trusted)
         self.backbone_folders = self._features.backbone_folders
         """By stream, where its Hugging Face model is, if the model was trained with a local folder."""
         self.ready_features = self._features.ready_features

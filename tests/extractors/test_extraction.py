@@ -62,6 +62,15 @@ def test_batches_that_span_clips_give_each_clip_its_own_maximum(frames, pictures
         assert store.times(clip_id).tolist() == [at / 2 for at in range(count)]
 
 
+def test_extracting_only_the_pictures_that_a_view_reads_gives_the_same_vectors(frames):
+    whole = extract(frames, SpatialConfig(**TINY))
+    with BatchRunner(load_backbone(SpatialConfig(**TINY))) as runner:
+        extract_shard(runner, frames, frames.with_name("few.h5"), kind=PictureKind.KEY_FRAME, max_pictures=3)
+    few = FeatureStore([frames.with_name("few.h5")])
+    assert [few.times(clip_id).tolist() for clip_id in COUNTS] == [[0, 1, 2], [0], [0, 0.5, 1]]
+    np.testing.assert_allclose(few.vectors("a"), whole.vectors("a")[::2], rtol=2e-3, atol=1e-4)
+
+
 def test_progress_counts_a_clip_when_its_last_frame_is_done(frames):
     counts = []
     with BatchRunner(load_backbone(SpatialConfig(**TINY))) as runner:
