@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 _Renamed = TypeVar("_Renamed", bound=Callable[..., Any])
 
@@ -155,6 +155,39 @@ def renamed(**new_names: str) -> Callable[[_Renamed], _Renamed]:
 
 def _alias(name: str) -> property:
     return property(lambda self: getattr(self, name), lambda self, value: setattr(self, name, value))
+
+
+class LaterFields:
+    """Gives a released named tuple further fields. They go by name only, so that it unpacks as it always did.
+
+    Write `class Row(LaterFields, _ReleasedRow)`, with a default for each further field.
+    """
+
+    _asdict: Any
+
+    def __new__(cls, *values: Any, **named: Any) -> Self:
+        later = {name: named.pop(name) for name in cls.__annotations__ if name in named}
+        made = super().__new__(cls, *values, **named)
+        for name, value in later.items():
+            if value != getattr(cls, name):
+                setattr(made, name, value)
+        return made
+
+    def later_fields(self) -> dict[str, Any]:
+        """Those that differ from their defaults."""
+        return dict(vars(self))
+
+    def _replace(self, /, **changes: Any) -> Self:
+        return type(self)(**self._asdict() | vars(self) | changes)
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True and vars(self) == getattr(other, "__dict__", {})
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return super().__hash__()
 
 
 class _MovedModule(ModuleType):

@@ -11,6 +11,8 @@ class DataConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstring
     """A manifest file, or a folder of LSMDC files or subtitle tracks. With no data named, the demo is used."""
     videos: Path | None = None
     """The folder that holds the videos, at any depth. Unset: the folder of the annotations."""
+    context_tracks: str | None = None
+    """Subtitle tracks whose names match this, such as *.en.srt, are dialogue to read beside the other tracks' cues."""
     encoding: str = "utf-8"
     """Text encoding of the annotations, such as cp1252 or utf-16."""
     limit: int | None = Field(default=None, ge=1)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from manifests.config import DataConfig
 from manifests.errors import DataError
+from manifests.formats.dialogue import dialogue_tracks, with_dialogue
 from manifests.formats.discovery import AnnotationFile
 from manifests.formats.lsmdc import read_lsmdc
 from manifests.formats.plain import read_manifest
@@ -14,17 +15,22 @@ from manifests.formats.rows import Row
 from manifests.formats.subtitles import read_track
 from manifests.splits import assign_splits, clip_of, shuffled, subset
 from manifests.video_files.finder import VideoFinder, without_suffix
-from vfib_moves import renamed
+from vfib_moves import LaterFields, renamed
 
 
-@renamed(span="char_range")
-class Sentence(NamedTuple):
+class _ReleasedSentence(NamedTuple):
     split: str
     clip_id: str
     text: str
     blanked: str | None
     """As in `Row`: None for a caption."""
     char_range: tuple[int, int] | None
+
+
+@renamed(span="char_range")
+class Sentence(LaterFields, _ReleasedSentence):
+    context: str = ""
+    accepted: tuple[str, ...] = ()
 
 
 class Clip(NamedTuple):
@@ -39,7 +45,10 @@ class Clip(NamedTuple):
 
 def read_annotations(files: list[AnnotationFile], root: Path, config: DataConfig) -> tuple[list[Sentence], list[Clip]]:
     """Sentences in their splits, and the clips that they describe. No video is touched."""
-    rows = [row for file in files for row in _read_file(file, root, config.encoding)]
+    dialogue = dialogue_tracks(files, config.context_tracks)
+    rows = [row for file in files if file not in dialogue for row in _read_file(file, root, config.encoding)]
+    if dialogue:
+        rows = with_dialogue(rows, dialogue, root, config.encoding)
     if files[0].kind == "track":  # the same track as .srt and as .vtt counts once
         rows = list(dict.fromkeys(rows))
     if not rows:
@@ -55,7 +64,10 @@ def read_annotations(files: list[AnnotationFile], root: Path, config: DataConfig
         for name, start, end in map(clip_of, rows)
     }
     sentences = [
-        Sentence(str(row.split), clips[clip_of(row)].clip_id, row.sentence, row.blanked, row.char_range) for row in rows
+        Sentence(
+            str(row.split), clips[clip_of(row)].clip_id, row.sentence, row.blanked, row.char_range, **row.later_fields()
+        )
+        for row in rows
     ]
     return sentences, sorted(clips.values(), key=lambda clip: clip.clip_id)
 

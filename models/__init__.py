@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from models.blueprint import Blueprint
-from models.config import LanguageModelConfig, ModelConfig, TrainConfig
+from models.config import LanguageModelConfig, ModelConfig, TrainConfig, VisionLanguageConfig
 from models.errors import ModelError
 from models.methods.variants import VARIANTS, Variant
 from models.questions import Question
@@ -31,6 +31,7 @@ __all__ = [
     "Rankings",
     "TrainConfig",
     "Variant",
+    "VisionLanguageConfig",
 ]
 
 _NEED_TORCH = {

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from models.config import LanguageModelConfig, ModelConfig
+from models.config import LanguageModelConfig, ModelConfig, VisionLanguageConfig
 
 
 class PublishedModel(BaseModel, frozen=True):
@@ -25,3 +25,4 @@ class Blueprint(BaseModel, frozen=True):
     lm: LanguageModelConfig | None = None
     image_text: PublishedModel | None = None
     """The spatial backbone, for a method that also embeds words with it."""
+    vlm: VisionLanguageConfig | None = None

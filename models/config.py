@@ -1,6 +1,6 @@
-"""The `[model]`, `[lm]` and `[train]` settings. The defaults are those of the preset `paper`."""
+"""The `[model]`, `[lm]`, `[vlm]` and `[train]` settings. The defaults are those of the preset `paper`."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
@@ -24,7 +24,7 @@ class ModelConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrin
     """On the embeddings, and before and after W_uq."""
 
     evidence_weight: float = Field(default=0.27, ge=0, allow_inf_nan=False)
-    """How much of the image-text model's logit grounded-zero-shot adds to the language model's log-probability."""
+    """How much of the image-text model's logit the grounded methods add to the language model's log-probability."""
 
     @field_validator("variant")
     @classmethod
@@ -38,15 +38,48 @@ class ModelConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrin
         return tuple(check_variant_name(name, ensemble=False) for name in names)
 
 
-class LanguageModelConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
+class PublishedModelConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
+    """The settings of a model on huggingface.co, or in a folder."""
+
+    kind: ClassVar[str]
+    flag: ClassVar[str]
+
+    model: str
+    revision: str | None = None
+
+
+class LanguageModelConfig(PublishedModelConfig, frozen=True):
+    kind = "language model"
+    flag = "--lm-model"
+
     model: str = "FacebookAI/roberta-base"
     """The masked language model of the lm variants: a Hugging Face name, or a folder."""
     revision: str | None = None
     """Its commit, branch or tag. Unset: main, as it was when first fetched."""
     rank: int = Field(default=8, ge=1)
     """Rank of the LoRA adapters on the query and value projections."""
+    dropout: bool = True
+    """Whether its own dropout is on in training. Without it, a step on a CPU takes a quarter less time."""
     someone: str = Field(default="John", min_length=1)
     """What the language model reads in place of LSMDC's SOMEONE."""
+
+
+class VisionLanguageConfig(PublishedModelConfig, frozen=True):
+    kind = "vision-language model"
+    flag = "--vlm-model"
+
+    model: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+    """The generative vision-language model of the variant vlm: a Hugging Face name, or a folder."""
+    revision: str | None = None
+    """Its commit, branch or tag. Unset: main, as it was when first fetched."""
+    frames: int = Field(default=1, ge=1, le=64)
+    """How many key frames it sees: the middle ones of that many equal stretches of the clip."""
+    candidates: int = Field(default=10, ge=1, le=20)
+    """How many of the best words of grounded-zero-shot it scores again."""
+    weight: float = Field(default=1.0, ge=0, allow_inf_nan=False)
+    """How much of its log-probability of the filled sentence is added to a word's score."""
+    max_words: int = Field(default=1, ge=1, le=10)
+    """Above 1, it also writes answers of its own, of up to this many words."""
 
 
 class TrainConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):

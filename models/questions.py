@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from vfib_moves import LaterFields
 
-class Question(NamedTuple):
+
+class _ReleasedQuestion(NamedTuple):
     pieces: tuple[str, ...]
     """The raw text before, between and after the sentence's blanks."""
     target: int = 0
@@ -13,6 +15,11 @@ class Question(NamedTuple):
     clip_id: str = ""
     sentence: int = 0
     """Shared by the questions about one sentence."""
+
+
+class Question(LaterFields, _ReleasedQuestion):
+    context: str = ""
+    """Text to read beside the sentence, such as the clip's dialogue. It stays when the videos are shuffled."""
 
     def fragments(self) -> tuple[str, str]:
         """The text left and right of the blank. Other blanks are left out: the paper's masking."""
@@ -28,10 +35,19 @@ class Question(NamedTuple):
         return self._replace(pieces=(*before, left + word + right, *after), target=self.target - (blank < self.target))
 
 
-def ask(pieces: tuple[str, ...], clip_id: str, sentence: int, mode: str) -> list[Question]:
+def ask(pieces: tuple[str, ...], clip_id: str, sentence: int, mode: str, context: str = "") -> list[Question]:
     """A question for each blank of a sentence, under the `blanks.mode` that the model is trained with."""
-    questions = [Question(pieces, target, clip_id, sentence) for target in range(len(pieces) - 1)]
+    questions = [Question(pieces, target, clip_id, sentence, context=context) for target in range(len(pieces) - 1)]
     return [question.subdivided() for question in questions] if mode == "subdivision" else questions
+
+
+def rows_by_sentence(questions: Sequence[Question]) -> list[list[int]]:
+    """For each sentence with several blanks, where its questions stand."""
+    sentences = defaultdict(list)
+    for row, question in enumerate(questions):
+        if len(question.pieces) > 2:
+            sentences[question.sentence, question.pieces, question.clip_id].append(row)
+    return list(sentences.values())
 
 
 def fill_in_order(
@@ -43,11 +59,7 @@ def fill_in_order(
 
     `best_answer(row)` is the present score and word for a question. `ask_again(rows, new questions)` must update them.
     """
-    current, sentences = list(questions), defaultdict(list)
-    for row, question in enumerate(current):
-        if len(question.pieces) > 2:
-            sentences[question.sentence, question.pieces].append(row)
-    groups = list(sentences.values())
+    current, groups = list(questions), rows_by_sentence(questions)
     while groups := [rows for rows in groups if len(rows) > 1]:
         for rows in groups:
             chosen = max(rows, key=lambda row: best_answer(row)[0])

@@ -82,3 +82,17 @@ def language_model(tmp_path_factory):
     from tests.helpers.language_model import write_language_model
 
     return write_language_model(tmp_path_factory.mktemp("language_model"))
+
+
+@pytest.fixture(scope="session")
+def siglip(language_model, tmp_path_factory):
+    from tests.helpers.image_text_model import write_image_text_model
+
+    return write_image_text_model(tmp_path_factory.mktemp("siglip"), language_model)
+
+
+@pytest.fixture
+def models(language_model, siglip):
+    """The settings of `grounded-zero-shot` with those two."""
+    backbone = {"spatial_backbone": siglip, "spatial_weights": "pretrained", "spatial_size": None}
+    return {"run_preset": "grounded", "model_variant": "grounded-zero-shot", "lm_model": language_model, **backbone}

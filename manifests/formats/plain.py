@@ -7,6 +7,7 @@ from manifests.errors import DataError
 from manifests.formats.rows import SPLIT_NAMES, Row, make_rows
 from manifests.formats.tables import read_table
 from manifests.formats.times import parse_span, proves_decimal_comma
+from manifests.text.words import clean_context, clean_sentence
 
 
 def timed_rows(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, str], float | None, float | None]]:
@@ -28,5 +29,13 @@ def read_manifest(path: Path, encoding: str) -> list[Row]:
         if rows and bool(split) != bool(rows[0].split):
             raise DataError(f"{where}: some rows name a split and others do not; fill the column or empty it")
         made = make_rows(where, cells["video"], cells["sentence"], cells.get("answer", ""))
-        rows += [row._replace(split=split, start_seconds=start, end_seconds=end) for row in made]
+        further = {"context": clean_context(cells.get("context", ""), where), "accepted": _accepted(cells, made, where)}
+        rows += [row._replace(split=split, start_seconds=start, end_seconds=end, **further) for row in made]
     return rows
+
+
+def _accepted(cells: dict[str, str], made: list[Row], where: str) -> tuple[str, ...]:
+    answers = tuple(filter(None, (clean_sentence(answer, where) for answer in cells.get("accepted", "").split("|"))))
+    if answers and (len(made) > 1 or made[0].char_range is None):
+        raise DataError(f"{where}: accepted answers need a sentence with exactly one blank; empty that cell")
+    return answers

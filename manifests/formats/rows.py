@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from manifests.errors import DataError
 from manifests.text.words import BLANK, clean_sentence, fill_blanks
-from vfib_moves import renamed
+from vfib_moves import LaterFields, renamed
 
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {
@@ -17,8 +17,7 @@ SPLIT_NAMES = {
 }
 
 
-@renamed(span="char_range")
-class Row(NamedTuple):
+class _ReleasedRow(NamedTuple):
     video: str
     """The video as the annotation names it: an id, a file name or a path."""
     sentence: str
@@ -30,6 +29,14 @@ class Row(NamedTuple):
     """The text around a given blank, answer written in. LSMDC sometimes cuts it short of `sentence`."""
     char_range: tuple[int, int] | None = None
     """The first character of the answer in `blanked`, and the one after its last."""
+
+
+@renamed(span="char_range")
+class Row(LaterFields, _ReleasedRow):
+    context: str = ""
+    """Text that a method may read beside the sentence, such as the clip's dialogue."""
+    accepted: tuple[str, ...] = ()
+    """Other answers that are right too."""
 
 
 def make_rows(where: str, video: str, text: str, answer: str = "", whole_sentence: str = "") -> list[Row]:

@@ -15,6 +15,11 @@ MIN_CUE_SECONDS = 2.0
 
 
 def read_track(path: Path, root: Path, encoding: str) -> list[Row]:
+    return [_widen(row) for row in read_cues(path, root, encoding)]
+
+
+def read_cues(path: Path, root: Path, encoding: str) -> list[Row]:
+    """With the times that the track gives."""
     text = read_text(path, encoding)
     kind = path.suffix.lower()[1:]
     if kind == "vtt":  # pysubs2 would append notes, styles and cue names to the cue before them
@@ -31,7 +36,7 @@ def read_track(path: Path, root: Path, encoding: str) -> list[Row]:
         if cue.end < cue.start:
             raise DataError(f"{where}: it ends before it starts; fix the times")
         if WORD.search(sentence):
-            start, end = _widen(cue.start / 1000, cue.end / 1000)
+            start, end = cue.start / 1000, cue.end / 1000
             rows += [row._replace(start_seconds=start, end_seconds=end) for row in make_rows(where, film, sentence)]
     return rows
 
@@ -41,9 +46,16 @@ def _plain_text(text: str) -> str:
     return BLANK.sub(" ", re.sub(r"^\s*[-–]\s*|[♪♫]", "", text, flags=re.MULTILINE))
 
 
-def _widen(start: float, end: float) -> tuple[float, float]:
+def seconds_of(cue: Row) -> tuple[float, float]:
+    assert cue.start_seconds is not None
+    assert cue.end_seconds is not None
+    return cue.start_seconds, cue.end_seconds
+
+
+def _widen(cue: Row) -> Row:
     """Grow a short cue equally on both sides, as LSMDC does."""
+    start, end = seconds_of(cue)
     if end - start < MIN_CUE_SECONDS:
         start = max(0.0, (start + end - MIN_CUE_SECONDS) / 2)
         end = start + MIN_CUE_SECONDS
-    return round(start, 3), round(end, 3)
+    return cue._replace(start_seconds=round(start, 3), end_seconds=round(end, 3))

@@ -21,6 +21,8 @@ _COLUMN_NAMES = {
     "end": ("end", "end_time", "endtime", "stop"),
     "split": ("split",),
     "answer": ("answer",),
+    "accepted": ("accepted", "accepted_answers"),
+    "context": ("context",),
 }
 _IN_SECONDS = re.compile(r"_?[(\[_](s|secs?|seconds)[)\]]?$")
 _LIKE_A_TIME = {"start": r"(start|begin)(?![a-z])", "end": r"(end|stop)(?![a-z])"}
@@ -118,6 +120,8 @@ def _read_json_lines(path: Path, text: str) -> Iterator[TableRow]:
         if columns is None:
             raise DataError(f"{where}: expected an object with the keys video and sentence")
         values = list(item.values())
+        if "accepted" in columns and isinstance(answers := values[columns["accepted"]], list):
+            values[columns["accepted"]] = "|".join(_json_text(answer, f"{where}: an answer") for answer in answers)
         yield where, {name: _json_text(values[at], f"{where}: {name}") for name, at in columns.items()}
 
 

@@ -10,20 +10,26 @@ from manifests.config import BlanksConfig
 from manifests.errors import DataError
 from manifests.manifest import Sentence
 from manifests.text.words import WORD, fold, is_content_word
-from vfib_moves import renamed
+from vfib_moves import LaterFields, renamed
 
 _LSMDC_MIN_COUNT = 50
 _LSMDC_SENTENCES = 100_000
 
 
-@renamed(spans="char_ranges")
-class BlankSentence(NamedTuple):
-    """The raw, cased sentence and where its blanks are. Each model tokenises for itself."""
-
+class _ReleasedBlankSentence(NamedTuple):
     split: str
     clip_id: str
     text: str
     char_ranges: list[tuple[int, int]]
+
+
+@renamed(spans="char_ranges")
+class BlankSentence(LaterFields, _ReleasedBlankSentence):
+    """The raw, cased sentence and where its blanks are. Each model tokenises for itself."""
+
+    context: str = ""
+    accepted: tuple[str, ...] = ()
+    """Other right answers, of a sentence with one blank."""
 
     def answers(self) -> list[str]:
         return [fold(self.text[start:end]) for start, end in self.char_ranges]
@@ -72,16 +78,18 @@ def _ranges_of(words: set[str], text: str) -> list[tuple[int, int]]:
 
 def _single_blanks(sentence: Sentence, frequent: set[str]) -> list[BlankSentence]:
     if sentence.blanked is not None and sentence.char_range is not None:
-        return [BlankSentence(sentence.split, sentence.clip_id, sentence.blanked, [sentence.char_range])]
-    char_ranges = _ranges_of(frequent, sentence.text)
-    return [BlankSentence(sentence.split, sentence.clip_id, sentence.text, [char_range]) for char_range in char_ranges]
+        text, char_ranges = sentence.blanked, [sentence.char_range]
+    else:
+        text, char_ranges = sentence.text, _ranges_of(frequent, sentence.text)
+    further = sentence.later_fields()
+    return [BlankSentence(sentence.split, sentence.clip_id, text, [each], **further) for each in char_ranges]
 
 
 def _multiple_blanks(sentences: list[Sentence], answers: set[str]) -> Iterator[BlankSentence]:
     """Each distinct sentence once, without its own given answers and every word that training has as an answer."""
     copies: dict[tuple[str, ...], list[Sentence]] = defaultdict(list)
     for sentence in sentences:
-        copies[sentence.split, sentence.clip_id, *WORD.findall(fold(sentence.text))].append(sentence)
+        copies[sentence.split, sentence.clip_id, sentence.context, *WORD.findall(fold(sentence.text))].append(sentence)
     for group in copies.values():
         first = group[0]
         own = {fold(copy.blanked[slice(*copy.char_range)]) for copy in group if copy.blanked and copy.char_range}
@@ -91,7 +99,7 @@ def _multiple_blanks(sentences: list[Sentence], answers: set[str]) -> Iterator[B
             if not char_ranges or start >= char_ranges[-1][1]:
                 char_ranges.append((start, end))
         if char_ranges:
-            yield BlankSentence(first.split, first.clip_id, first.text, char_ranges)
+            yield BlankSentence(first.split, first.clip_id, first.text, char_ranges, context=first.context)
 
 
 def _ranges_of_phrases(answers: set[str], text: str) -> Iterator[tuple[int, int]]:

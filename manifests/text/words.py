@@ -36,11 +36,15 @@ def is_content_word(word: str) -> bool:
     return fold(word) not in STOP_WORDS and any(character.isalpha() for character in word)
 
 
-def clean_sentence(text: str, where: str) -> str:
+def clean_context(text: str, where: str) -> str:
+    return clean_sentence(text, where, "context")
+
+
+def clean_sentence(text: str, where: str, what: str = "sentence") -> str:
     """One Unicode form, single spaces, no invisible characters. `where` names the source in errors."""
     if len(text) > MAX_SENTENCE_CHARACTERS:
         raise DataError(
-            f"{where}: the sentence has {len(text):,} characters and the limit is {MAX_SENTENCE_CHARACTERS:,}; split it"
+            f"{where}: the {what} has {len(text):,} characters and the limit is {MAX_SENTENCE_CHARACTERS:,}; split it"
         )
     if not text.isascii():
         text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))

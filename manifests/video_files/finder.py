@@ -12,6 +12,7 @@ from manifests.video_files.listing import VIDEO_SUFFIXES
 _LANGUAGES = """
     ar ara bg bn ca cs da dan de deu ger el en eng es spa fa fi fin fr fra fre he hi hin hr hu id it ita ja jpn ko kor
     nb nl nld dut no nor pl pol pt por ro ru rus sk sr sv swe ta th tr tur uk ur vi zh zho chi ad cc sdh forced
+    dialogue
 """
 LANGUAGE_TAGS = re.compile(rf"(\.({'|'.join(_LANGUAGES.split())})([-_][A-Za-z]{{2,4}})?)+$")
 

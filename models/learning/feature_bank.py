@@ -2,7 +2,7 @@
 
 import gc
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from models.errors import ModelError
 from models.networks.components import Steps, Views
 
 # On a CPU the page cache holds streamed features as well as we could, and respects a job's memory limit.
@@ -34,8 +35,15 @@ class FeatureBank:
     """The views that a method reads, for a set of clips."""
 
     def __init__(
-        self, sources: Mapping[str, Source], clip_ids: Iterable[str], device: str = "cpu", resident: bool | None = None
+        self,
+        sources: Mapping[str, Source],
+        clip_ids: Iterable[str],
+        device: str = "cpu",
+        resident: bool | None = None,
+        key_frames: Callable[[str, int], list[np.ndarray]] | None = None,
     ) -> None:
+        """`key_frames` is what `pictures` calls."""
+        self._key_frames, self.shows_video = key_frames, bool(sources or key_frames)
         self.device = torch.device(device)
         self.widths = {name: source.shape[1] for name, source in sources.items()}
         self.num_steps = {name: source.shape[0] for name, source in sources.items()}
@@ -52,6 +60,12 @@ class FeatureBank:
         """One batch on the device: for each view float16 (clips, steps, width), and the number of real steps."""
         (views,) = self.batches([self.numbers(clip_ids)])
         return views
+
+    def pictures(self, clip_id: str, count: int) -> list[np.ndarray]:
+        """At most `count` key frames, spread over the clip: uint8 RGB (448, 448, 3). None of a clip that failed."""
+        if self._key_frames is None:
+            raise ModelError("a method that calls `bank.pictures` must say so; give it reads_pictures = True")
+        return self._key_frames(clip_id, count)
 
     def batches(self, clip_numbers: Iterable[Tensor]) -> Iterator[Views]:
         """The features for each tensor of clip numbers, on the device."""

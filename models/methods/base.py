@@ -47,6 +47,8 @@ class Method:
     """Its line in the report."""
     views: ClassVar[tuple[str, ...]] = ()
     """What it reads of a clip. Only the streams behind these are extracted."""
+    reads_pictures: ClassVar[bool] = False
+    """Whether it calls `bank.pictures`."""
     uses_language_model: ClassVar[bool] = False
     """Whether it wants the `[lm]` settings, which it then finds in `blueprint.lm`."""
     calibrated = False
@@ -92,8 +94,9 @@ def answer_together(
     bank: FeatureBank,
     advance: Advance = lambda count: None,
     choices: Sequence[str] = (),
+    weights: Sequence[float] | None = None,
 ) -> Rankings:
-    """The calibrated answers of one method, or the mean of several."""
+    """The calibrated answers of one method, or the mean of several with these `weights`."""
     members = []
     for method in methods:
         with torch.no_grad():
@@ -106,14 +109,14 @@ def answer_together(
             raise ModelError(
                 f"`answer` of {method.blueprint.model.variant} must return Rankings, one for each question"
             )
-        for view, weights in rankings.attention.items():
-            if weights.shape != (len(questions), bank.num_steps.get(view)):
+        for view, weights_BT in rankings.attention.items():
+            if weights_BT.shape != (len(questions), bank.num_steps.get(view)):
                 raise ModelError(
                     f"the attention of {method.blueprint.model.variant} over {view!r} has the shape "
-                    f"{tuple(weights.shape)}; give (blanks, steps), for a view that the method reads"
+                    f"{tuple(weights_BT.shape)}; give (blanks, steps), for a view that the method reads"
                 )
         members.append(rankings.at_temperature(method.temperature))
-    return average(members)
+    return average(members, weights)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from models.errors import ModelError
 from models.methods.base import Epoch, FitInputs, Method, answer_together, torch_threads
 from models.methods.model_file import build_method, load_methods, save_methods
 from models.methods.network_method import NetworkMethod
+from models.methods.variants import find_variant
 
 _QUESTIONS_TO_COMPARE = 8
 
@@ -28,7 +29,8 @@ def fit_and_save(blueprint: Blueprint, inputs: FitInputs, path: Path) -> list[Ep
     with torch_threads(method.threads(inputs.cores)):
         history = _checked_history(method.fit(inputs), method)
         if not method.calibrated and inputs.validation.questions:
-            rankings = answer_together([method], inputs.validation.questions, inputs.bank)
+            advance = inputs.advance if find_variant(blueprint.model.variant).is_zero_shot else lambda count: None
+            rankings = answer_together([method], inputs.validation.questions, inputs.bank, advance)
             method.temperature *= rankings.best_temperature(inputs.validation.answers)
             method.calibrated = True
         save_methods(path, [method])

@@ -49,12 +49,16 @@ def save_methods(path: Path, methods: Sequence[Method], **metadata: Any) -> None
 
 
 def load_methods(
-    path: Path, language_model: str | None = None, *, trusted: Collection[str] = ()
+    path: Path,
+    language_model: str | None = None,
+    *,
+    trusted: Collection[str] = (),
+    vision_language_model: str | None = None,
 ) -> tuple[list[Method], dict[str, Any]]:
     """The file's methods, on the CPU, and its other metadata.
 
-    `language_model` says where a language model that has moved is now. A `package.module:NAME` that the file names
-    is imported only if it is among the `trusted` names.
+    `language_model` and `vision_language_model` say where a model that has moved is now. A `package.module:NAME`
+    that the file names is imported only if it is among the `trusted` names.
     """
     groups, metadata = read_tensors(path)
     try:
@@ -69,8 +73,9 @@ def load_methods(
         raise ModelError(f"{path} needs code that is not vfib's; if you trust it, pass {option} {','.join(names)}")
     methods = []
     for at, (blueprint, extras) in enumerate(stored):
-        if language_model and blueprint.lm:
-            blueprint = blueprint.model_copy(update={"lm": blueprint.lm.model_copy(update={"model": language_model})})
+        for section, moved in (("lm", language_model), ("vlm", vision_language_model)):
+            if moved and (config := getattr(blueprint, section)):
+                blueprint = blueprint.model_copy(update={section: config.model_copy(update={"model": moved})})
         tensors = groups.get(str(at), {})
         try:
             method = build_method(blueprint)

@@ -98,6 +98,12 @@ class Rankings:
             labels_B = torch.where(found_B, column_B, labels_B)
         return fit_temperature(self.scores_BK, labels_B)
 
+    def probability_of(self, answers: Sequence[str]) -> Tensor:
+        """(B,): what each blank gives to its own string. 0 for one that it does not list."""
+        numbers = {string: at for at, string in enumerate(self.strings)}
+        wanted_B1 = torch.tensor([numbers.get(answer, len(numbers)) for answer in answers])[:, None]
+        return (self.scores_BK.exp() * (self.numbers_BK == wanted_B1)).sum(1)
+
     def top(self, count: int = TOP) -> list[dict[str, float]]:
         """For each blank its best strings with their probabilities, the best first. That one is Eq. 18's answer."""
         listed_BK = self.scores_BK.masked_fill(self.numbers_BK == _UNLISTED, -math.inf)
@@ -109,18 +115,21 @@ class Rankings:
         ]
 
 
-def average(members: Sequence[Rankings]) -> Rankings:
-    """An ensemble: the mean probability of each string. Attention is the mean over the members that have it."""
+def average(members: Sequence[Rankings], weights: Sequence[float] | None = None) -> Rankings:
+    """An ensemble: the mean probability of each string. Attention is the plain mean over the members that have it."""
     first = members[0]
     if len(members) == 1:
         return first
+    if weights and len(set(weights)) > 1:
+        shifts = (torch.tensor(weights) * len(weights) / sum(weights)).log()
+        members = [replace(each, scores_BK=each.scores_BK + shift) for each, shift in zip(members, shifts, strict=True)]
     if all(other.strings == first.strings and torch.equal(other.numbers_BK, first.numbers_BK) for other in members):
         total = replace(first, scores_BK=torch.stack([member.scores_BK for member in members]).logsumexp(0))
     else:
         total = _summed(members)
     views = sorted({view for member in members for view in member.attention})
-    weights = {view: [member.attention[view] for member in members if view in member.attention] for view in views}
-    attention = {view: torch.stack(each).mean(0) for view, each in weights.items()}
+    by_view = {view: [member.attention[view] for member in members if view in member.attention] for view in views}
+    attention = {view: torch.stack(each).mean(0) for view, each in by_view.items()}
     return replace(total, scores_BK=total.scores_BK - math.log(len(members)), attention=attention)
 
 

@@ -6,17 +6,16 @@ import re
 from typing import Any, NamedTuple
 
 from models.errors import ModelError
-from vfib_moves import renamed
+from vfib_moves import LaterFields, renamed
 
 Component = str | type
 """A class, or its name as `module.Class` under `models.networks` or `models`, so that tables load without torch."""
-_GROUNDED = "methods.grounded.GroundedZeroShot"
+_GROUNDED_ZERO_SHOT = "methods.grounded_zero_shot.GroundedZeroShot"
+_GROUNDED = "methods.grounded.Grounded"
+_RESCORING = "methods.rescoring.Rescoring"
 
 
-@renamed(parts="components", streams="views")
-class Variant(NamedTuple):
-    """A method that can be chosen by name: a network made of these components, unless `method` is given."""
-
+class _ReleasedVariant(NamedTuple):
     description: str
     encoder: Component | None
     """Turns the sentence into u_q."""
@@ -24,6 +23,12 @@ class Variant(NamedTuple):
     """Each turns one view of the clip into a vector that is added to u_q."""
     head: Component | None = "heads.LinearHead"
     """Scores the answers from that sum. None: the encoder brings its own."""
+
+
+@renamed(parts="components", streams="views")
+class Variant(LaterFields, _ReleasedVariant):
+    """A method that can be chosen by name: a network made of these components, unless `method` is given."""
+
     method: Component | None = None
     """A subclass of `Method`, in place of a network."""
 
@@ -39,24 +44,33 @@ class Variant(NamedTuple):
     @property
     def control(self) -> str | None:
         """The variant without video that it must beat, to show that the video helps."""
-        if not self.views:
+        if not (self.views or self.reads_pictures):
             return None
         return "lm-zero-shot" if self.is_zero_shot else "lm-text" if self.uses_language_model else "text"
 
     @property
     def is_zero_shot(self) -> bool:
         """Whether it answers without any training blank."""
-        return self.method == _GROUNDED
+        return self.method in (_GROUNDED_ZERO_SHOT, _RESCORING)
 
     @property
     def uses_image_text_model(self) -> bool:
         """Whether it needs the text tower of the spatial backbone."""
-        return self.method == _GROUNDED
+        return self.method in (_GROUNDED_ZERO_SHOT, _GROUNDED, _RESCORING)
+
+    @property
+    def uses_vision_language_model(self) -> bool:
+        return self.method == _RESCORING
+
+    @property
+    def reads_pictures(self) -> bool:
+        """Whether it looks at the key frames themselves, and not only at their features."""
+        return self.uses_vision_language_model or getattr(self.method, "reads_pictures", False)
 
     @property
     def uses_language_model(self) -> bool:
-        return any(
-            component.startswith(("language.", _GROUNDED))
+        return self.uses_image_text_model or any(
+            component.startswith("language.")
             if isinstance(component, str)
             else getattr(component, "uses_language_model", False)
             for component in self.components
@@ -75,7 +89,7 @@ VIEW_OF = {
     "baselines.VideoFirstAndLast": "summary",
     "baselines.VideoWithEachWord": "summary",
     "language.WatchingEncoder": "grid",
-    _GROUNDED: "frames",
+    **dict.fromkeys((_GROUNDED_ZERO_SHOT, _GROUNDED, _RESCORING), "frames"),
 }
 """The view that a built-in component reads. `extractors.streams` defines the views."""
 
@@ -107,12 +121,18 @@ VARIANTS = {
 }
 
 OTHER_VARIANTS = {
-    "grounded-zero-shot": Variant("Language model and image-text model, untrained", None, head=None, method=_GROUNDED),
+    "grounded-zero-shot": Variant(
+        "Language model and image-text model, untrained", None, head=None, method=_GROUNDED_ZERO_SHOT
+    ),
+    "vlm": Variant("Rescored by a vision-language model, untrained", None, head=None, method=_RESCORING),
+    "grounded": Variant(
+        "Language model with adapters, and image-text model", "grounding.FrameEncoder", head=None, method=_GROUNDED
+    ),
 }
-"""Those that are not networks."""
+"""Those that are more than a network."""
 
 ENSEMBLE = "ensemble"
-"""Not a network: the summed probabilities of `model.members`."""
+"""Not a network: the weighted mean of the probabilities of `model.members`."""
 
 
 def view_of(component: Component) -> str:

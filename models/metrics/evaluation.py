@@ -1,7 +1,8 @@
 """Accuracy on held-out blanks, with shuffled videos as a control."""
 
 import random
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ from models.examples import Examples
 from models.learning.feature_bank import FeatureBank
 from models.methods.base import Advance, Method, answer_together
 from models.methods.network_method import as_method
+from models.metrics.ensemble import fit_ensemble
 from models.networks.network import Network
 from models.questions import Question
 from vfib_moves import renamed
+
+_QUESTIONS_AT_ONCE = 8192
 
 
 def shuffle_videos(questions: Sequence[Question], seed: int = 0) -> list[Question]:
@@ -25,12 +29,8 @@ def shuffle_videos(questions: Sequence[Question], seed: int = 0) -> list[Questio
 
 @renamed(networks="methods")
 def ensemble_temperature(methods: Sequence[Method | Network], validation: Examples, bank: FeatureBank) -> float:
-    """Averaging calibrated members blurs them, so an ensemble gets a temperature of its own."""
-    if len(methods) == 1 or not validation.questions:
-        return 1.0
-    return answer_together(list(map(as_method, methods)), validation.questions, bank).best_temperature(
-        validation.answers
-    )
+    """That of `fit_ensemble`."""
+    return fit_ensemble(list(map(as_method, methods)), validation, bank).temperature
 
 
 @renamed(networks="methods")
@@ -40,29 +40,51 @@ def evaluate(
     bank: FeatureBank,
     temperature: float = 1.0,
     advance: Advance = lambda count: None,
+    weights: Sequence[float] | None = None,
 ) -> tuple[dict[str, Any], dict[str, list[Any]], dict[str, np.ndarray]]:
     """Metrics, columns with a row per blank, and attention (blanks, T) by view. Every blank weighs the same."""
     members, count = list(map(as_method, methods)), len(examples.answers)
-    rankings = answer_together(members, examples.questions, bank, advance).at_temperature(temperature)
-    top = rankings.top()
+    can_shuffle = bank.shows_video and len({question.clip_id for question in examples.questions}) > 1
+    asked = [*examples.questions, *(shuffle_videos(examples.questions) if can_shuffle else ())]
+    best: list[dict[str, float]] = [{}] * len(asked)
+    attention: dict[str, np.ndarray] = {}
+    for rows in _rows_at_once(asked):
+        rankings = answer_together(members, [asked[row] for row in rows], bank, advance, weights=weights)
+        for row, found in zip(rows, rankings.at_temperature(temperature).top(), strict=True):
+            best[row] = found
+        for view, weights_BT in rankings.attention.items():
+            if view not in attention:
+                attention[view] = np.zeros((len(asked), weights_BT.shape[1]), np.float16)
+            attention[view][rows] = weights_BT.half().numpy()
+    top, shuffled = best[:count], best[count:]
     columns: dict[str, list[Any]] = {
-        "prediction": [next(iter(best)) for best in top],
+        "prediction": [next(iter(each)) for each in top],
         "correct": _first_is_right(top, examples.answers),
-        "probability": [round(next(iter(best.values())), 5) for best in top],
-        "top5": [list(best) for best in top],
-        "correct_shuffled": [None] * count,
+        "probability": [round(next(iter(each.values())), 5) for each in top],
+        "top5": [list(each) for each in top],
+        "correct_shuffled": _first_is_right(shuffled, examples.answers) if shuffled else [None] * count,
     }
     metrics: dict[str, Any] = {
         "accuracy": sum(columns["correct"]) / count,
-        "top5": sum(answer in best for best, answer in zip(top, examples.answers, strict=True)) / count,
+        "top5": sum(answer in each for each, answer in zip(top, examples.answers, strict=True)) / count,
         "blanks": count,
-        "shuffled_accuracy": None,
+        "shuffled_accuracy": sum(columns["correct_shuffled"]) / count if shuffled else None,
     }
-    if bank.widths and len({question.clip_id for question in examples.questions}) > 1:
-        shuffled = answer_together(members, shuffle_videos(examples.questions), bank, advance)
-        columns["correct_shuffled"] = _first_is_right(shuffled.top(1), examples.answers)
-        metrics["shuffled_accuracy"] = sum(columns["correct_shuffled"]) / count
-    return metrics, columns, {view: weights_BT.half().numpy() for view, weights_BT in rankings.attention.items()}
+    return metrics, columns, {view: weights_BT[:count] for view, weights_BT in attention.items()}
+
+
+def _rows_at_once(questions: Sequence[Question]) -> Iterator[list[int]]:
+    """So that memory does not grow with the split. The questions about a clip stay together: it is read only once."""
+    by_clip = defaultdict(list)
+    for row, question in enumerate(questions):
+        by_clip[question.clip_id].append(row)
+    rows: list[int] = []
+    for own in by_clip.values():
+        rows += own
+        if len(rows) >= _QUESTIONS_AT_ONCE:
+            yield sorted(rows)
+            rows = []
+    yield from [sorted(rows)] if rows else []
 
 
 def _first_is_right(top: list[dict[str, float]], answers: list[str]) -> list[bool]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -39,6 +39,11 @@ class LanguageEncoder(Encoder):
         """Adapters would load on any model of the same shape, and answer wrongly."""
         if not torch.equal(state[f"{prefix}fingerprint"].cpu(), self.fingerprint.cpu()):
             raise ModelError(f"{self._config.model} is not the language model of the training; check --lm-model")
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.model.train(mode and self._config.dropout)
+        return self
 
     def frozen_names(self, prefix: str) -> set[str]:
         names = (name for name in self.state_dict() if name.startswith(("model.", "output.")) and ".lora_" not in name)
@@ -123,7 +128,7 @@ class AdaptedEncoder(LanguageEncoder):
         for name, table in (("start_weight", self.output.weight), ("start_bias", bias)):
             means = [table[tokens].mean(0) for spellings in self._spellings for tokens in spellings]
             self.register_buffer(name, torch.stack(means), persistent=False)
-        self.change = _zero_linear(self.size, len(blueprint.answers), bias=True)
+        self.change = zero_linear(self.size, len(blueprint.answers), bias=True)
 
     def score(self, sentence_BD: Tensor, seen: list[Tensor], text: Text) -> Tensor:
         inside_BV, opening_BV = functional.linear(sentence_BD, self.start_weight, self.start_bias).chunk(2, 1)
@@ -137,17 +142,21 @@ class WatchingEncoder(AdaptedEncoder):
     word, and tokens of their own would disturb the untrained model.
     """
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(
+        self, blueprint: Blueprint, views: Sequence[str] = ("grid", "shots"), seen_size: int | None = None
+    ) -> None:
+        """The `views` go onto the first and the last token. `seen_size` is that of the vectors that `score` gets."""
         super().__init__(blueprint)
         width = self.model.get_input_embeddings().embedding_dim
-        self.to_token = nn.ModuleDict({name: _zero_linear(blueprint.widths[name], width) for name in ("grid", "shots")})
-        self.fuse = _zero_linear(self.size, self.size)
+        self.to_token = nn.ModuleDict({name: zero_linear(blueprint.widths[name], width) for name in views})
+        self.fuse = zero_linear(seen_size or self.size, self.size)
         self.dropout = nn.Dropout(blueprint.model.dropout)
 
     def embed(self, text: Text, video: Views) -> Tensor:
         inputs_BLD = super().embed(text, video)
         places_L = torch.arange(inputs_BLD.shape[1], device=inputs_BLD.device)
-        for name, at_BL in (("grid", places_L[None] == 0), ("shots", places_L == text["width_B"][:, None] - 1)):
+        ends = places_L[None] == 0, places_L == text["width_B"][:, None] - 1
+        for name, at_BL in zip(self.to_token, ends, strict=False):
             token_BD = self.to_token[name](self._to_unit_length(video[name].mean_BD()))
             inputs_BLD = inputs_BLD + at_BL[..., None] * token_BD[:, None]
         return inputs_BLD
@@ -169,7 +178,7 @@ def _fingerprint(model: nn.Module) -> Tensor:
     return torch.tensor(list(hashlib.sha256(b"".join(samples)).digest()), dtype=torch.uint8)
 
 
-def _zero_linear(inputs: int, outputs: int, *, bias: bool = False) -> nn.Linear:
+def zero_linear(inputs: int, outputs: int, *, bias: bool = False) -> nn.Linear:
     layer = nn.Linear(inputs, outputs, bias=bias)
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)

@@ -5,22 +5,24 @@ import importlib.util
 import re
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
-from models.config import LanguageModelConfig
+from models.config import PublishedModelConfig
 from models.errors import ModelError
 
-_SMALL_FILES = ("*.json", "*.txt", "*.model")
+_SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja")
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 """In order of preference. transformers reads the second with `weights_only`."""
+_Config = TypeVar("_Config", bound=PublishedModelConfig)
 
 
 def require_extra() -> None:
     if missing := [name for name in ("transformers", "peft") if not importlib.util.find_spec(name)]:
-        raise ModelError(f'the lm variants need {" and ".join(missing)}; run `pip install ".[lm]"` in the checkout')
+        raise ModelError(f'this variant needs {" and ".join(missing)}; run `pip install ".[lm]"` in the checkout')
 
 
 @cache
-def pin(config: LanguageModelConfig) -> LanguageModelConfig:
+def pin(config: _Config) -> _Config:
     """With the revision as a commit: the one on this machine if there is one, so that offline nodes agree."""
     require_extra()
     if Path(config.model).is_dir():
@@ -52,7 +54,7 @@ def note_branch(name: str, revision: str | None) -> None:
         huggingface_hub.hf_hub_download(name, "config.json", revision=revision)
 
 
-def identify(config: LanguageModelConfig) -> str:
+def identify(config: PublishedModelConfig) -> str:
     """What a pinned model is, wherever it lies."""
     folder = Path(config.model)
     return f"folder {folder_digest(folder)}" if folder.is_dir() else f"{config.model}@{config.revision}"
@@ -73,7 +75,7 @@ def _digest(files: tuple[tuple[Path, int, int], ...]) -> str:
     return total.hexdigest()[:16]
 
 
-def fetch(config: LanguageModelConfig) -> Path:
+def fetch(config: PublishedModelConfig) -> Path:
     """The folder with the model's files, downloaded if they are not here yet."""
     require_extra()
     if Path(config.model).is_dir():
@@ -96,9 +98,9 @@ def fetch(config: LanguageModelConfig) -> Path:
     return folder
 
 
-def _unavailable(config: LanguageModelConfig, error: Exception) -> ModelError:
+def _unavailable(config: PublishedModelConfig, error: Exception) -> ModelError:
     cause = str(error).strip().partition("\n")[0]
     return ModelError(
-        f"the language model {config.model} is not a folder and cannot be fetched ({cause}); "
-        "download it from huggingface.co on another machine and pass --lm-model FOLDER"
+        f"the {config.kind} {config.model} is not a folder and cannot be fetched ({cause}); "
+        f"download it from huggingface.co on another machine and pass {config.flag} FOLDER"
     )

@@ -27,20 +27,22 @@ def make_prompt(pieces: Sequence[str], mask: str, someone: str) -> str:
 
 def tokenise_prompts(questions: Sequence[Question], tokenizer: Any, someone: str) -> Text:
     special = re.compile("|".join(map(re.escape, tokenizer.all_special_tokens)))
+
+    def as_text(written: str) -> str:
+        """A user's own "<mask>" is text."""
+        return special.sub(lambda match: " ".join(match[0]), written)
+
     prompts = [
-        # A user's own "<mask>" is text.
-        make_prompt(
-            [special.sub(lambda match: " ".join(match[0]), piece) for piece in question.pieces],
-            tokenizer.mask_token,
-            someone,
-        )
+        make_prompt(list(map(as_text, question.pieces)), tokenizer.mask_token, someone)
+        + (f" Dialogue: {as_text(question.context)}" if question.context else "")
         for question in questions
     ]
     rows = tokenizer(prompts, verbose=False)["input_ids"]
     limit = min(tokenizer.model_max_length, _MAX_TOKENS) - 16  # room for an answer of several tokens
     if len(longest := max(rows, key=len)) > limit:
-        start = prompts[rows.index(longest)][:40]
-        raise ModelError(f"the sentence {start!r}... has {len(longest)} tokens and the limit is {limit}; shorten it")
+        at = rows.index(longest)
+        size = f"{len(longest)} tokens{' with its context' if questions[at].context else ''}"
+        raise ModelError(f"the sentence {prompts[at][:40]!r}... has {size} and the limit is {limit}; shorten it")
     masks = [[at for at, token in enumerate(row) if token == tokenizer.mask_token_id] for row in rows]
     return {
         "tokens_BL": pad(rows, len(longest), tokenizer.pad_token_id),

@@ -11,6 +11,7 @@ from models.blueprint import PublishedModel
 from models.errors import ModelError
 from models.pretrained.hub import require_extra
 
+_PROMPT = "a video of {}"
 _TEXTS_AT_ONCE = 64
 
 
@@ -46,6 +47,10 @@ class TextTower:
         self._model = model.requires_grad_(False)
         self.logit_scale = float(model.logit_scale.exp())
         """What the model multiplies a cosine by."""
+
+    def embed_words(self, words: Sequence[str], device: torch.device) -> Tensor:
+        """What a frame that shows each word would look like to the model."""
+        return self.embed([_PROMPT.format(word) for word in words], device)
 
     def embed(self, texts: Sequence[str], device: torch.device) -> Tensor:
         """(texts, D) at unit length, on the CPU."""

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 USAGE = '(VIDEO "He _____ up the steps." | MANIFEST) [options]'
 SETTINGS = (
     *("--run-workdir", "--run-device", "--data-videos", "--data-encoding"),
-    *("--model-variant", "--model-members", "--lm-model"),
+    *("--model-variant", "--model-members", "--lm-model", "--vlm-"),
     *(flag(stream, key) for stream in all_streams() for key in ("backbone", "weights", "features")),
 )
 
@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", type=Path, metavar="FILE", help="an exported model; unset: the work folder's latest")
     parser.add_argument("--zero-shot", action="store_true", help="answer with no training and no work folder")
     parser.add_argument("--choices", metavar="A,B,C", help="answer only with these")
+    parser.add_argument("--context", default="", metavar="TEXT", help="dialogue to read beside the sentence")
     parser.add_argument("--start", default="", metavar="TIME", help="where the clip starts, in seconds or hh:mm:ss.mmm")
     parser.add_argument("--end", default="", metavar="TIME", help="where it ends")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -53,9 +54,15 @@ def load_predictor(model: Path | None, settings: Settings) -> "Predictor":
             f"{settings.run.workdir} does not exist; pass --zero-shot to answer with no training, "
             "or --run-workdir DIR or --model FILE"
         )
-    source, moved = model or settings.run.workdir, settings.given["lm"].get("model")
-    trusted = names_in(settings.model_dump())
-    predictor = Predictor.load(source, device=settings.run.device, language_model=moved, trusted=trusted)
+    predictor = Predictor.load(
+        model or settings.run.workdir,
+        device=settings.run.device,
+        language_model=settings.given["lm"].get("model"),
+        vision_language_model=settings.given["vlm"].get("model"),
+        trusted=names_in(settings.model_dump()),
+    )
+    if fixed := [flag("vlm", key) for key in settings.given["vlm"] if key != "model"]:
+        say(f"Not using {', '.join(fixed)}: a stored model keeps its own settings.")
     for stream in all_streams():
         config = settings.of_stream(stream)
         if config.features:
@@ -89,14 +96,20 @@ def _choices(options: argparse.Namespace) -> list[str]:
 def run(options: argparse.Namespace, settings: Settings) -> None:
     named_as_video = options.video and not options.sentence and options.video.suffix.lower() in TABLE_SUFFIXES
     if manifest := options.manifest or (options.video if named_as_video else None):
-        if options.start or options.end or options.figure or options.sentence:
-            raise PipelineError("a sentence, --start, --end and --figure go with one video, not with a manifest")
+        if options.start or options.end or options.figure or options.sentence or options.context:
+            raise PipelineError("a sentence, --start, --end, --context and --figure go with one video, not a manifest")
         return _predict_many(manifest, options, settings)
     if not options.sentence:
         raise PipelineError(f"give a video and a sentence, or a manifest: vfib predict {USAGE}")
     start, end = parse_span(options.start, options.end, "the command line")
     answers = _chosen_predictor(options, settings).fill(
-        options.video, options.sentence, start, end, figure=options.figure, choices=_choices(options)
+        options.video,
+        options.sentence,
+        start,
+        end,
+        figure=options.figure,
+        choices=_choices(options),
+        context=options.context,
     )
     if options.json:
         print(json.dumps(_as_json(str(options.video), options.sentence, start, end, answers), indent=1))
@@ -143,7 +156,7 @@ def _predict_many(manifest: Path, options: argparse.Namespace, settings: Setting
             raise PipelineError(f"{where}: the sentence has no blank; write _____ in place of each missing word")
         name = cells["video"].replace("\\", "/")
         path = root / name if (root / name).is_file() else root / (finder.find(name) or name)
-        queries.append(Query(path, cells["sentence"], start, end))
+        queries.append(Query(path, cells["sentence"], start, end, context=cells.get("context", "")))
     answers = _chosen_predictor(options, settings).fill_many(queries, choices=_choices(options))
     items = [
         _as_json(cells["video"], cells["sentence"], start, end, found)

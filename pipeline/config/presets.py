@@ -38,7 +38,8 @@ PRESETS: dict[str, Values] = {
     "grounded": {
         "spatial": _SIGLIP,
         "temporal": _SIGLIP,
-        "model": {"variant": "grounded-zero-shot"},
+        "model": {"variant": "grounded"},
+        "lm": {"dropout": False},
     },
     # SigLIP 2 was trained against captions, so its features are already close to words, and its licence is Apache 2.0.
     "modern": {
@@ -59,4 +60,4 @@ LANGUAGE_MODEL_RECIPE: Values = {
         "visual_budget": None,
     },
 }
-"""Takes the place of the preset's recipe for the lm variants."""
+"""Takes the place of the preset's recipe for the variants with a language model."""

@@ -14,7 +14,7 @@ from extractors import DecodeConfig, SpatialConfig, TemporalConfig
 from extractors.config import StreamConfig
 from extractors.streams import all_streams
 from manifests import BlanksConfig, DataConfig
-from models import LanguageModelConfig, ModelConfig, TrainConfig
+from models import LanguageModelConfig, ModelConfig, TrainConfig, VisionLanguageConfig
 from models.methods.variants import ENSEMBLE, check_variant_name, find_variant, is_user_code
 from pipeline.caching.code_key import module_of
 from pipeline.config.presets import LANGUAGE_MODEL_RECIPE, PRESETS, Values
@@ -119,6 +119,7 @@ class Settings(BaseModel, frozen=True, extra="allow"):
     blanks: BlanksConfig
     model: ModelConfig
     lm: LanguageModelConfig
+    vlm: VisionLanguageConfig = VisionLanguageConfig()
     train: TrainConfig
     evaluate: EvaluateConfig
     slurm: SlurmConfig
@@ -252,8 +253,9 @@ def _with_absolute_paths(values: Values) -> Values:
         built_in = backbone in getattr(stream.config, "built_in", ()) or backbone.startswith("timm/")
         if backbone and not built_in and folder.is_dir():
             values[name]["backbone"] = f"hf/{folder.absolute()}"
-    if (language_model := values["lm"].get("model")) and Path(language_model).expanduser().is_dir():
-        paths.append(("lm", "model"))
+    for section in ("lm", "vlm"):
+        if (model := values[section].get("model")) and Path(model).expanduser().is_dir():
+            paths.append((section, "model"))
     for section, key in paths:
         values[section][key] = str(Path(values[section][key]).expanduser().absolute())
     return values

@@ -41,8 +41,14 @@ class NewClip(NamedTuple):
 
 class FeatureMaker:
     def __init__(
-        self, views: Collection[str], metadata: Mapping[str, Any], device: str, trusted: Collection[str]
+        self,
+        views: Collection[str],
+        metadata: Mapping[str, Any],
+        device: str,
+        trusted: Collection[str],
+        reads_pictures: bool = False,
     ) -> None:
+        self._reads_pictures, self._decode = reads_pictures, metadata.get("decode", {})
         self._views, self._device, self._trusted = views, device, trusted
         self._streams = [stream for stream in all_streams().values() if not stream.views.keys().isdisjoint(views)]
         self._made_by: dict[str, dict[str, Any]] = metadata["extractors"]
@@ -58,7 +64,7 @@ class FeatureMaker:
     def store(self, clips: Mapping[NewClip, str], scratch: Path) -> dict[str, str]:
         """Write each stream's features to `scratch / its name`, under the given ids. Returns why clips failed."""
         from_video = [stream for stream in self._streams if stream.name not in self.ready_features]
-        failures = self._extract(from_video, clips, scratch) if from_video else {}
+        failures = self._extract(from_video, clips, scratch) if from_video or self._reads_pictures else {}
         for stream in (stream for stream in self._streams if stream not in from_video):
             failures |= self._import(stream, clips, scratch / stream.name)
         return failures
@@ -93,7 +99,7 @@ class FeatureMaker:
         spans = defaultdict(list)
         for clip, clip_id in clips.items():
             spans[clip.video].append(Span(clip_id, clip.start, clip.end))
-        made = {key: value for stream in streams for key, value in self._made_by[stream.name].items()}
+        made = self._decode | {key: value for stream in streams for key, value in self._made_by[stream.name].items()}
         config = DecodeConfig(**{key: made[key] for key in ("fps", "frames") if key in made})
         cores, frames = machine.available_cores(), scratch / FRAMES_FILE
         with DecoderPool(config, [None] * min(cores, len(spans))) as pool:

@@ -9,14 +9,14 @@ import numpy as np
 
 from extractors import VideoError
 from extractors.streams import SPATIAL, stream_with_view
-from manifests.text.words import BLANK, clean_sentence
+from manifests.text.words import BLANK, clean_context, clean_sentence
 from models.blueprint import Blueprint, PublishedModel
 from models.learning.feature_bank import FeatureBank
 from models.methods.base import Method, answer_together, torch_threads
 from models.methods.model_file import build_method, load_methods, save_methods
 from models.methods.network_method import as_method
 from models.methods.rankings import TOP
-from models.methods.variants import find_variant, is_user_code
+from models.methods.variants import OTHER_VARIANTS, find_variant, is_user_code
 from models.networks.network import Network
 from models.pretrained import hub
 from models.questions import ask
@@ -30,17 +30,23 @@ from pipeline.runs.recorded import latest_model
 from pipeline.stages.backbone_key import BackboneKey
 from pipeline.stages.decode_clips import FRAMES_FILE
 from pipeline.stages.learning import open_bank
-from vfib_moves import renamed
+from vfib_moves import LaterFields, renamed
 
 _QUERIES_AT_ONCE = 256
+_ZERO_SHOT = [name for name, variant in OTHER_VARIANTS.items() if variant.is_zero_shot]
 
 
-class Query(NamedTuple):
+class _ReleasedQuery(NamedTuple):
     video: str | Path
     sentence: str
     """With three or more underscores for each blank."""
     start: float | None = None
     end: float | None = None
+
+
+class Query(LaterFields, _ReleasedQuery):
+    context: str = ""
+    """Such as the clip's dialogue, for a model that reads it."""
 
 
 class Answer(NamedTuple):
@@ -70,9 +76,10 @@ class Predictor:
         gpus = machine.gpus(device)
         self._device = f"cuda:{gpus[0]}" if gpus else "cpu"
         self.methods, self.metadata = list(map(as_method, methods)), metadata
-        variants = (find_variant(method.blueprint.model.variant) for method in self.methods)
+        variants = [find_variant(method.blueprint.model.variant) for method in self.methods]
+        self._reads_pictures = any(variant.reads_pictures for variant in variants)
         self._stream_of = {view: stream_with_view(view) for variant in variants for view in variant.views}
-        self._features = FeatureMaker(self._stream_of, metadata, self._device, trusted)
+        self._features = FeatureMaker(self._stream_of, metadata, self._device, trusted, self._reads_pictures)
         self.backbone_folders = self._features.backbone_folders
         """By stream, where its Hugging Face model is, if the model was trained with a local folder."""
         self.ready_features = self._features.ready_features
@@ -89,10 +96,17 @@ class Predictor:
 
     @classmethod
     def load(
-        cls, path: str | Path, *, device: str = "auto", language_model: str | None = None, trusted: Collection[str] = ()
+        cls,
+        path: str | Path,
+        *,
+        device: str = "auto",
+        language_model: str | None = None,
+        vision_language_model: str | None = None,
+        trusted: Collection[str] = (),
     ) -> "Predictor":
-        """From an exported file, or the latest model of a work folder. `language_model` is that model's folder here.
+        """From an exported file, or the latest model of a work folder.
 
+        `language_model` and `vision_language_model` are those models' folders on this machine.
         A `package.module:NAME` that an exported file names is imported only if it is among the `trusted` names.
         """
         path, trusted = Path(path).absolute(), [trusted] if isinstance(trusted, str) else list(trusted)
@@ -101,7 +115,8 @@ class Predictor:
         for reference in filter(is_user_code, trusted):
             module_of(reference)
         loaded = [
-            load_methods(file, language_model, trusted=trusted) for file in (model.member_files if model else [path])
+            load_methods(file, language_model, trusted=trusted, vision_language_model=vision_language_model)
+            for file in (model.member_files if model else [path])
         ]
         metadata = model.metadata if model else loaded[0][1]
         if "extractors" not in metadata:
@@ -115,20 +130,34 @@ class Predictor:
     def zero_shot(cls, settings: Settings | None = None, *, device: str | None = None) -> "Predictor":
         """`grounded-zero-shot` on its own, with no work folder and no data. Its models are downloaded on first use.
 
-        `settings` may name another `spatial.backbone`, `lm.model`, `decode.fps` or `model.evidence_weight`.
+        `settings` may choose the variant `vlm`, or name another `spatial.backbone`, `lm.model` and so on.
         """
-        chosen = {"run": {"preset": "grounded"}, "model": {"variant": "grounded-zero-shot"}}
-        settings = (settings or Settings.resolve()).vary(**chosen)
+        settings = settings or Settings.resolve()
+        variant = settings.given["model"].get("variant", _ZERO_SHOT[0])
+        if variant not in _ZERO_SHOT:
+            say(f"Not using the variant {variant}, which needs training; {' and '.join(_ZERO_SHOT)} do not.")
+        settings = settings.vary(
+            run={"preset": "grounded"}, model={"variant": variant if variant in _ZERO_SHOT else _ZERO_SHOT[0]}
+        )
+        vlm = settings.vlm if find_variant(settings.model.variant).uses_vision_language_model else None
         if not (name := settings.spatial.hugging_face_name) or settings.spatial.weights != "pretrained":
             raise PipelineError(
                 f"answering with no training needs a pretrained SigLIP or CLIP model, not {settings.spatial.backbone} "
                 f"with {settings.spatial.weights} weights; pass --spatial-backbone hf/OWNER/NAME, or leave it unset"
             )
-        if published := [model for model in (settings.lm.model, name) if not Path(model).is_dir()]:
+        needed = (settings.lm.model, name, *([vlm.model] if vlm else []))
+        if published := [model for model in needed if not Path(model).is_dir()]:
             say(f"Using {' and '.join(published)} from huggingface.co, downloaded on first use.")
         language_model, backbone = hub.pin(settings.lm), BackboneKey(settings, SPATIAL)
         image_text = PublishedModel(name=name, revision=backbone.config.revision)
-        blueprint = Blueprint(model=settings.model, words=(), answers=(), lm=language_model, image_text=image_text)
+        blueprint = Blueprint(
+            model=settings.model,
+            words=(),
+            answers=(),
+            lm=language_model,
+            image_text=image_text,
+            vlm=hub.pin(vlm) if vlm else None,
+        )
         metadata = {"mode": "masking", "temperature": 1.0, "extractors": {SPATIAL.name: backbone.settings}}
         metadata |= {"weights_files": {}, "backbone_folders": {SPATIAL.name: name}}
         return cls([build_method(blueprint)], metadata, device or settings.run.device)
@@ -156,10 +185,11 @@ class Predictor:
         top: int = TOP,
         figure: str | Path | None = None,
         choices: Sequence[str] = (),
+        context: str = "",
     ) -> list[Answer]:
         """An answer for each blank. `figure` names a file for the attention picture. `choices` limits the answers."""
         with tempfile.TemporaryDirectory(prefix="vfib-predict-") as scratch:
-            (answers,) = self._fill([Query(video, sentence, start, end)], top, choices, Path(scratch))
+            (answers,) = self._fill([Query(video, sentence, start, end, context=context)], top, choices, Path(scratch))
             if isinstance(answers, VideoError):
                 raise answers
             if figure:
@@ -180,6 +210,10 @@ class Predictor:
         self, queries: Sequence[Query], top: int, choices: Sequence[str], scratch: Path
     ) -> list[list[Answer] | VideoError]:
         pieces = [_pieces(query.sentence) for query in queries]
+        contexts = [clean_context(query.context, "the question") for query in queries]
+        blueprints = (method.blueprint for method in self.methods)
+        if any(contexts) and not any(each.lm or is_user_code(each.model.variant) for each in blueprints):
+            say("Not using the context, which only the variants with a language model read.")
         if isinstance(choices, str) or not all(choice.strip() for choice in choices):
             raise PipelineError(f"the choices {choices!r} are not a list of words or phrases; give them as a,b,c")
         asked = [NewClip(Path(query.video), query.start, query.end) for query in queries]
@@ -190,15 +224,20 @@ class Predictor:
         ]
         readable = [at for at, result in enumerate(results) if isinstance(result, list)]
         questions = [
-            question for at in readable for question in ask(pieces[at], ids[asked[at]], at, self.metadata["mode"])
+            question
+            for at in readable
+            for question in ask(pieces[at], ids[asked[at]], at, self.metadata["mode"], contexts[at])
         ]
         if not questions:
             return results
         files = {view: [scratch / stream.name] for view, stream in self._stream_of.items()}
-        bank = open_bank(files, [question.clip_id for question in questions], self._device)
+        frames = [scratch / FRAMES_FILE] if self._reads_pictures else []
+        bank = open_bank(files, [question.clip_id for question in questions], self._device, frames=frames)
         self._check_widths(bank)
         with torch_threads(max(method.threads(machine.available_cores()) for method in self.methods)):
-            rankings = answer_together(self.methods, questions, bank, choices=choices)
+            rankings = answer_together(
+                self.methods, questions, bank, choices=choices, weights=self.metadata.get("weights")
+            )
         rankings = rankings.at_temperature(self.metadata["temperature"])
         for row, (question, best) in enumerate(zip(questions, rankings.top(top), strict=True)):
             answers = results[question.sentence]

@@ -105,7 +105,7 @@ class Job:
             )
         for stage in (stage for stage in run.stages if stage.id == self.stage_id):
             # Slurm takes an array element that was cancelled while it waited for one that succeeded.
-            if not stage.sharded and (late := [before.label for before in stage.upstream if not before.complete()]):
+            if not stage.sharded and (late := [before.label for before in stage.upstream if not run.complete(before)]):
                 raise PipelineError(f"{late[0]} is unfinished, as after a cancelled job; run `vfib submit` again")
             building.execute(run, stage, self.part, prepared=True)
         if self.finishes:

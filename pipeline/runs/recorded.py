@@ -54,6 +54,8 @@ def model_of(run: dict[str, Any], workdir: Path) -> RecordedModel:
     metadata = {
         "mode": model["mode"],
         "temperature": metrics.get("temperature", 1.0),
+        "weights": metrics.get("weights"),
+        "decode": {key: settings["decode"][key] for key in ("fps", "frames")},
         "extractors": made_by,
         "weights_files": {
             stream: settings[stream]["weights"]

@@ -37,8 +37,10 @@ def named_files(run: Run) -> dict[str, Path]:
 
 
 def _usable(stage: Stage) -> bool:
-    """Whether its outputs are up to date. Those of a sharded stage do not need the frames that they came from."""
-    return stage.is_intact() and (stage.sharded or all(map(_usable, stage.upstream)))
+    """Whether its outputs are up to date. They do not need the frames that they came from."""
+    return stage.is_intact() and (
+        stage.sharded or all(_usable(each) for each in stage.upstream if not each.deletable_files)
+    )
 
 
 def _copies(run: Run) -> dict[str, Output]:
@@ -177,7 +179,12 @@ def _accuracy_lines(run: Run) -> list[str]:
         for split in splits:
             accuracy, top5, shuffled = (metrics[split][name] for name in ("accuracy", "top5", "shuffled_accuracy"))
             control = "" if shuffled is None else f"  with shuffled videos {shuffled:.3f}"
+            if "token_f1" in metrics[split]:
+                control = "  exact match {exact_match:.3f}  token F1 {token_f1:.3f}".format(**metrics[split]) + control
             lines.append(f"{stage.detail:{width}}  {split:4}  accuracy {accuracy:.3f}  top-5 {top5:.3f}{control}")
+        if len(set(metrics["weights"])) > 1:
+            shares = zip(stage.members, metrics["weights"], strict=True)
+            lines.append("Weights: " + ", ".join(f"{member.detail} {weight:.2f}" for member, weight in shares) + ".")
         if not metrics["calibrated"]:
             lines.append(f"The probabilities of {stage.detail} are not calibrated, since there is no validation split.")
     return lines

@@ -156,7 +156,8 @@ class Run:
             own = settings.vary(model={"variant": member}, train={"seed": settings.train.seed + repeats[member]})
             features = {view: self.features_of(stream_with_view(view)) for view in find_variant(member).views}
             detail = _detail(member, mode, f"seed {own.train.seed}" if repeats[member] else "")
-            members.append(self._shared(TrainStage(self.context, own, self._blanks(own), features, detail)))
+            decode = self.decode if find_variant(member).reads_pictures else None
+            members.append(self._shared(TrainStage(self.context, own, self._blanks(own), features, detail, decode)))
             repeats[member] += 1
         return self._shared(EvaluateStage(self.context, settings, members, _detail(variant, mode)))
 
@@ -164,7 +165,11 @@ class Run:
         """The stage's outputs that this run must build, and why. Deleted files are made again only to be read."""
         readers = [other for other in self.stages if stage in other.upstream] if stage.deletable_files else []
         todo = stage.todo(part)
-        return {index: why for index, why in todo.items() if not readers or any(each.reason(index) for each in readers)}
+        if not readers or any(each.reason(0) for each in readers if not each.sharded):
+            return todo
+        return {
+            index: why for index, why in todo.items() if any(each.reason(index) for each in readers if each.sharded)
+        }
 
     def complete(self, stage: Stage, part: Part | None = None) -> bool:
         try:

@@ -115,7 +115,8 @@ class Stage:
 
     def reason(self, index: int) -> str | None:
         """Why a run would build this output, now or once the stages before it have run."""
-        pending = (f"follows {stage.name}" for stage in self.upstream if not stage.complete())
+        lasting = (stage for stage in self.upstream if not stage.deletable_files)
+        pending = (f"follows {stage.name}" for stage in lasting if not stage.complete())
         return self.staleness(index) or next(pending, None)
 
     def indices(self, part: Part | None) -> range:

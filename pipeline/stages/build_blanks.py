@@ -6,12 +6,12 @@ from typing import Any
 from manifests import BlanksConfig
 from manifests.formats.rows import SPLITS
 from manifests.text.blanks import BlankSentence, build_blanks
-from pipeline.caching.atomic_files import read_json, write_json
 from pipeline.caching.outputs import Draft
 from pipeline.progress import say
 from pipeline.stages.base import Stage
 from pipeline.stages.build_manifest import SentencesStage
 from pipeline.stages.context import Context
+from pipeline.stages.stored_rows import read_rows, write_rows
 
 _FILE = "blanks.json"
 _COLUMNS = ("split", "clip_id", "text", "spans")  # format 1 calls the character ranges spans
@@ -19,7 +19,7 @@ _COLUMNS = ("split", "clip_id", "text", "spans")  # format 1 calls the character
 
 class BlanksStage(Stage):
     name = "BuildBlanks"
-    code_roots = ("manifests.text", __name__)
+    code_roots = ("manifests.text", __name__, "pipeline.stages.stored_rows")
     quick = True
     priority = 3
 
@@ -36,12 +36,15 @@ class BlanksStage(Stage):
         return self.recipe | {"inputs": {"the sentences": self.manifest.notes()["sentences"]}}
 
     def make(self, draft: Draft) -> None:
-        rows = build_blanks(self.manifest.sentences(), self._config, self._required)
-        write_json(draft.folder / _FILE, {"columns": _COLUMNS, "rows": rows})
+        sentences = self.manifest.sentences()
+        rows = build_blanks(sentences, self._config, self._required)
+        if self._config.mode != "single" and any(sentence.accepted for sentence in sentences):
+            say(f"{self.label}: not using the accepted answers, which go with --blanks-mode single")
+        write_rows(draft.folder / _FILE, _COLUMNS, rows)
         counts = Counter(row.split for row in rows for _ in row.char_ranges)
         per_sentence = Counter(len(row.char_ranges) for row in rows if row.split == "train")
         draft.notes.update(counts=counts, blanks_per_sentence=sorted(per_sentence.items()))
         say(f"{self.label}: " + ", ".join(f"{counts[split]:,} {split}" for split in SPLITS) + " blanks")
 
     def rows(self) -> list[BlankSentence]:
-        return [BlankSentence(*row) for row in read_json(self.output.folder / _FILE)["rows"]]
+        return list(read_rows(self.output.folder / _FILE, BlankSentence))

@@ -14,6 +14,7 @@ from pipeline.progress import say
 from pipeline.stages.base import ManifestPendingError, Stage
 from pipeline.stages.context import Context
 from pipeline.stages.inputs import LISTING_FILE, Inputs
+from pipeline.stages.stored_rows import read_rows, write_rows
 from vfib_moves import renamed
 
 MISSING_VIDEO = "the file is missing"
@@ -57,13 +58,13 @@ class DemoStage(TableStage):
 
 
 class SentencesStage(TableStage):
-    code_roots = ("manifests", __name__, "pipeline.stages.inputs")
+    code_roots = ("manifests", __name__, "pipeline.stages.inputs", "pipeline.stages.stored_rows")
 
     def __init__(self, context: Context, inputs: Inputs, demo: DemoStage | None) -> None:
         self._inputs = inputs
         recipe = {
             "table": "sentences",
-            "settings": context.settings.data.model_dump(include={"encoding", "limit", "seed"}),
+            "settings": context.settings.data.model_dump(include={"context_tracks", "encoding", "limit", "seed"}),
             "annotations": {"demo": demo.output.key} if demo else inputs.annotation_digests(),
         }
         super().__init__(context, [demo] if demo else [], recipe, "sentences")
@@ -71,19 +72,14 @@ class SentencesStage(TableStage):
     def make(self, draft: Draft) -> None:
         files = self._inputs.annotation_files
         sentences, clips = read_annotations(files, self._inputs.annotation_root, self.context.settings.data)
-        write_json(draft.folder / "sentences.json", {"columns": _SENTENCE_COLUMNS, "rows": sentences})
+        content = write_rows(draft.folder / "sentences.json", _SENTENCE_COLUMNS, sentences)
         write_json(draft.folder / "named_clips.json", {"columns": Clip._fields, "rows": clips})
-        draft.notes.update(
-            sentences=digest(sentences), clips=digest(clips), counts=Counter(row.split for row in sentences)
-        )
+        draft.notes.update(sentences=content, clips=digest(clips), counts=Counter(row.split for row in sentences))
         say(f"BuildManifest: {len(sentences):,} annotations of {len(clips):,} clips")
 
     def sentences(self) -> list[Sentence]:
-        rows = read_json(self.output.folder / "sentences.json")["rows"]
-        return [
-            Sentence(split, clip_id, text, blanked, char_range and tuple(char_range))
-            for split, clip_id, text, blanked, char_range in rows
-        ]
+        rows = read_rows(self.output.folder / "sentences.json", Sentence)
+        return [row._replace(char_range=tuple(row.char_range)) if row.char_range else row for row in rows]
 
     def named_clips(self) -> list[Clip]:
         return [Clip(*row) for row in read_json(self.output.folder / "named_clips.json")["rows"]]

@@ -26,7 +26,8 @@ class EvaluateStage(Stage):
         self.settings, self.members, self.blanks = settings, members, members[0].blanks
         self.features = {view: stage for member in members for view, stage in member.features.items()}
         recipe = {"settings": {"variant": settings.model.variant, "splits": list(settings.evaluate.splits)}}
-        super().__init__(context, members, recipe, detail)
+        decode = dict.fromkeys(member.decode for member in members if member.decode)
+        super().__init__(context, [*members, *decode], recipe, detail)
 
     def ingredients(self) -> dict[str, Any]:
         return self.recipe | {"inputs": {"the model": [member.output.key for member in self.members]}}
@@ -53,9 +54,8 @@ class EvaluateStage(Stage):
 
         self.prepare()
         stages = list(dict.fromkeys(self.features.values()))
-        failed = {
-            failure.clip_id for stage in stages for output in stage.outputs for failure in failures_in(output.record())
-        }
+        outputs = (output for stage in [*stages, *self.upstream] if stage.sharded for output in stage.outputs)
+        failed = {failure.clip_id for output in outputs for failure in failures_in(output.record())}
         variant = self.settings.model.variant
         description = {
             "variant": variant,
@@ -68,8 +68,18 @@ class EvaluateStage(Stage):
         models = [member.output.folder / MODEL_FILE for member in self.members]
         files = {view: stage.files for view, stage in self.features.items()}
         with self.context.device() as device:
-            rows = self.blanks.rows()
+            rows, frames = self.blanks.rows(), max((member.frame_files for member in self.members), key=len)
             evaluate_methods(
-                self.context, self.label, self.settings, models, rows, files, failed, description, device, draft.folder
+                self.context,
+                self.label,
+                self.settings,
+                models,
+                rows,
+                files,
+                failed,
+                description,
+                device,
+                draft.folder,
+                frames,
             )
         draft.notes["device"] = device

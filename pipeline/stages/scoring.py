@@ -2,16 +2,21 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import safetensors.numpy
 
 from manifests.text.blanks import BlankSentence
+from manifests.text.words import fold
 from models.methods.base import torch_threads
 from models.methods.fitting import seed_everything
 from models.methods.model_file import load_methods
-from models.metrics.evaluation import ensemble_temperature, evaluate
+from models.metrics.ensemble import fit_ensemble
+from models.metrics.evaluation import evaluate
+from models.metrics.phrases import exact_match, token_f1
 from pipeline.caching.atomic_files import FORMAT, one_cell, write_csv, write_json
 from pipeline.config.settings import Settings
 from pipeline.stages.context import Context
@@ -37,24 +42,30 @@ def evaluate_methods(
     description: dict[str, Any],
     device: str,
     folder: Path,
+    frames: Sequence[Path] = (),
 ) -> None:
     """Write metrics.json and predictions.csv and, for the report, the exact rows and the attention of each split."""
     trusted = (settings.model.variant, *settings.model.members)
-    methods = [method for path in models for method in load_methods(path, settings.lm.model, trusted=trusted)[0]]
+    load = partial(load_methods, language_model=settings.lm.model, vision_language_model=settings.vlm.model)
+    methods = [method for path in models for method in load(path, trusted=trusted)[0]]
     seed_everything(settings.train.seed)
-    bank = open_bank(files, [row.clip_id for row in rows if row.split != "train"], device)
+    bank = open_bank(files, [row.clip_id for row in rows if row.split != "train"], device, frames=frames)
     chosen = {split: examples(rows, split, settings.blanks.mode) for split in settings.evaluate.splits}
     frequency = Counter(answer for row in rows if row.split == "train" for answer in row.answers())
-    total = sum(len(held_out.answers) for held_out in chosen.values()) * len(methods) * (2 if files else 1)
+    validation = examples(rows, "val", settings.blanks.mode)
+    total = sum(len(held_out.answers) for held_out in chosen.values()) * (2 if bank.shows_video else 1)
+    total = (total + (len(validation.answers) if len(methods) > 1 else 0)) * len(methods)
     metrics = dict(description)
     table: list[tuple[Any, ...]] = []
     with (
         torch_threads(max(method.threads(context.cores) for method in methods)),
         context.progress(label, total, "blanks") as progress,
     ):
-        temperature = ensemble_temperature(methods, examples(rows, "val", settings.blanks.mode), bank)
+        weights, temperature = fit_ensemble(methods, validation, bank, progress.advance)
         for split, held_out in chosen.items():
-            metrics[split], columns, attention = evaluate(methods, held_out, bank, temperature, progress.advance)
+            metrics[split], columns, attention = evaluate(
+                methods, held_out, bank, temperature, progress.advance, weights
+            )
             sentences = [rows[question.sentence] for question in held_out.questions]
             columns |= {
                 "split": [split] * len(sentences),
@@ -64,8 +75,9 @@ def evaluate_methods(
                 "blank": [at + 1 for row in rows if row.split == split for at in range(len(row.char_ranges))],
                 "answer": held_out.answers,
                 "frequency": [frequency[answer] for answer in held_out.answers],
-                "has_video": [bool(files) and row.clip_id not in failed for row in sentences],
+                "has_video": [bank.shows_video and row.clip_id not in failed for row in sentences],
             }
+            metrics[split] |= _phrase_scores(columns["prediction"], held_out.answers, sentences)
             metrics[split]["clips"] = _clip_counts(sentences, failed)
             write_json(folder / f"{split}.json", {"columns": columns})
             (folder / f"{split}.safetensors").write_bytes(safetensors.numpy.save(attention, {"format": str(FORMAT)}))
@@ -78,11 +90,20 @@ def evaluate_methods(
         | {
             "clips": _clip_counts(rows, failed),
             "temperature": temperature,
+            "weights": weights,
             "calibrated": all(method.calibrated for method in methods),
         },
         indent=2,
     )
     write_csv(folder / "predictions.csv", _CSV_COLUMNS, table)
+
+
+def _phrase_scores(predictions: list[str], answers: list[str], rows: list[BlankSentence]) -> dict[str, float]:
+    """Nothing where all are single words with one right answer: accuracy says it all."""
+    if not (any(" " in text for text in [*predictions, *answers]) or any(row.accepted for row in rows)):
+        return {}
+    accepted = [[answer, *map(fold, row.accepted)] for answer, row in zip(answers, rows, strict=True)]
+    return {score.__name__: fmean(map(score, predictions, accepted)) for score in (exact_match, token_f1)}
 
 
 def _clip_counts(rows: Sequence[BlankSentence], failed: set[str]) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """Train: fit one method."""
 
+from pathlib import Path
 from typing import Any
 
 from models.blueprint import PublishedModel
@@ -15,6 +16,7 @@ from pipeline.stages.backbone_key import LOCAL_MODEL
 from pipeline.stages.base import Stage
 from pipeline.stages.build_blanks import BlanksStage
 from pipeline.stages.context import Context
+from pipeline.stages.decode_clips import FRAMES_FILE, DecodeStage
 from pipeline.stages.extract_features import ExtractStage
 from pipeline.stages.sharded import FeaturesStage
 
@@ -25,15 +27,22 @@ class TrainStage(Stage):
     name = "Train"
     code_roots = (
         *("models", "extractors.stores.feature_store", "extractors.stores.views"),
+        *("extractors.stores.key_frames", "extractors.stores.frame_store", "extractors.video.images"),
         *(__name__, "pipeline.stages.learning"),
     )
     uses_gpu = True
 
     def __init__(
-        self, context: Context, settings: Settings, blanks: BlanksStage, features: dict[str, FeaturesStage], detail: str
+        self,
+        context: Context,
+        settings: Settings,
+        blanks: BlanksStage,
+        features: dict[str, FeaturesStage],
+        detail: str,
+        decode: DecodeStage | None = None,
     ) -> None:
-        """`features` has the stage behind each view that the variant reads."""
-        self.settings, self.blanks, self.features = settings, blanks, features
+        """`features` has the stage behind each view that the variant reads. `decode` is for one that reads pictures."""
+        self.settings, self.blanks, self.features, self.decode = settings, blanks, features, decode
         name = settings.model.variant
         variant = find_variant(name)
         values = settings.model.model_dump(exclude={"members"}) | settings.train.model_dump()
@@ -42,6 +51,11 @@ class TrainStage(Stage):
         if variant.uses_language_model:
             self.lm = hub.pin(settings.lm)
             values |= {"language model": hub.identify(self.lm), "rank": self.lm.rank, "someone": self.lm.someone}
+            values["its dropout"] = self.lm.dropout
+        self.vlm = hub.pin(settings.vlm) if variant.uses_vision_language_model else None
+        if self.vlm:
+            values["vision-language model"] = hub.identify(self.vlm)
+            values |= self.vlm.model_dump(exclude={"model", "revision"})
         self.image_text = _image_text_model(name, features) if variant.uses_image_text_model else None
         # The tables of variants and streams can be changed from outside, where no file of vfib shows it.
         values["components"] = [each if isinstance(each, str) else each.__qualname__ for each in variant.components]
@@ -51,7 +65,8 @@ class TrainStage(Stage):
         """For an exported model, to tell later whether the variant's code is still the same."""
         classes = [each.__module__ for each in variant.components if isinstance(each, type)]
         code_key = CodeKey(self.code_roots, user=[module_of(name), *classes] if is_user_code(name) else classes)
-        super().__init__(context, [blanks, *dict.fromkeys(features.values())], recipe, detail, code_key)
+        upstream = [blanks, *dict.fromkeys(features.values()), *([decode] if decode else [])]
+        super().__init__(context, upstream, recipe, detail, code_key)
 
     def prepare(self) -> None:
         if self.lm:
@@ -60,11 +75,22 @@ class TrainStage(Stage):
             from models.pretrained.text_tower import TextTower
 
             TextTower(self.image_text)
+        if self.vlm:
+            from models.pretrained.captioner import Captioner
+
+            hub.fetch(self.settings.vlm)
+            Captioner(self.vlm)
+
+    @property
+    def frame_files(self) -> list[Path]:
+        return [output.folder / FRAMES_FILE for output in self.decode.outputs] if self.decode else []
 
     def ingredients(self) -> dict[str, Any]:
         inputs = {"the blanks": self.blanks.output.key}
         for stage in self.features.values():
             inputs[f"the {stage.section} features"] = digest([output.key for output in stage.outputs])
+        if self.decode:
+            inputs["the frames"] = digest([output.key for output in self.decode.outputs])
         return self.recipe | {"inputs": inputs}
 
     def make(self, draft: Draft) -> None:
@@ -78,7 +104,8 @@ class TrainStage(Stage):
         if checkpoint.exists():
             say(f"{self.label}: going on from the last finished epoch")
         files = {view: stage.files for view, stage in self.features.items()}
-        settings = self.settings.vary(lm={"revision": self.lm.revision}) if self.lm else self.settings
+        pinned = {"lm": self.lm, "vlm": self.vlm}
+        settings = self.settings.vary(**{name: {"revision": each.revision} for name, each in pinned.items() if each})
         with self.context.device() as device:
             target = draft.folder / MODEL_FILE
             history = train_method(
@@ -91,6 +118,7 @@ class TrainStage(Stage):
                 checkpoint,
                 target,
                 self.image_text,
+                self.frame_files,
             )
         draft.notes.update(history=history, device=device)
 

@@ -1,4 +1,4 @@
-"""Answers with no training."""
+"""A language model with an image-text model's evidence: untrained, and trained."""
 
 import json
 import shutil
@@ -9,10 +9,11 @@ import torch
 import transformers
 from PIL import Image
 
-from models import Blueprint, FeatureBank, LanguageModelConfig, ModelConfig, ModelError, Question
+from models import Blueprint, FeatureBank, LanguageModelConfig, ModelConfig, ModelError, Question, TrainConfig
 from models.blueprint import PublishedModel
-from models.methods import grounded
-from models.methods.base import answer_together
+from models.examples import Examples
+from models.methods import grounded_zero_shot
+from models.methods.base import FitInputs, answer_together
 from models.methods.model_file import build_method
 from models.pretrained.text_tower import TextTower
 from models.questions import ask
@@ -25,14 +26,11 @@ PIECES = ("the circle moves ", "")
 SENTENCE = "The _____ circle moves _____."
 
 
-@pytest.fixture(scope="module")
-def siglip(language_model, tmp_path_factory):
-    return write_image_text_model(tmp_path_factory.mktemp("siglip"), language_model)
-
-
 def method_for(language_model, image_text, variant="grounded-zero-shot", answers=ANSWERS):
     models = {"lm": LanguageModelConfig(model=str(language_model)), "image_text": PublishedModel(name=str(image_text))}
-    return build_method(Blueprint(model=ModelConfig(variant=variant), words=(), answers=answers, **models))
+    return build_method(
+        Blueprint(model=ModelConfig(variant=variant), words=(), answers=answers, widths={"frames": 16}, **models)
+    )
 
 
 def bank_of(frames):
@@ -65,7 +63,7 @@ def test_the_score_is_the_prior_plus_the_mean_evidence_of_the_key_frames(kind, l
 
 
 def test_the_word_that_the_frames_show_wins_and_the_rest_keeps_its_probability(language_model, siglip, monkeypatch):
-    monkeypatch.setattr(grounded, "CANDIDATES", 3)
+    monkeypatch.setattr(grounded_zero_shot, "CANDIDATES", 3)
     method, question = method_for(language_model, siglip, answers=()), Question(PIECES, clip_id="a")
     (blind,) = method.answer([question._replace(clip_id="lost")], bank_of(np.ones((1, 16)))).top()
     assert len(blind) == 3
@@ -125,12 +123,6 @@ def test_a_trained_model_takes_choices_among_its_own_answers(reference):
         predictor.fill(video, "The _____ moves.", choices=["zebra"])
 
 
-@pytest.fixture
-def models(language_model, siglip):
-    backbone = {"spatial_backbone": siglip, "spatial_weights": "pretrained", "spatial_size": None}
-    return {"run_preset": "grounded", "lm_model": language_model, **backbone}
-
-
 def test_it_goes_through_the_stages_and_ensembles_and_reads_no_shots(models, fresh):
     assert "ExtractTemporal" not in fresh.run(**models, evaluate_compare="lm-zero-shot")
     page = (fresh.results / "report.html").read_text()
@@ -140,7 +132,7 @@ def test_it_goes_through_the_stages_and_ensembles_and_reads_no_shots(models, fre
     predictor = Predictor.load(fresh.results / "model.safetensors")
     (answer,) = predictor.fill(next(path for path in fresh.videos() if path.stem == row["clip_id"]), row["sentence"])
     assert (answer.words, predictor.calibrated) == (row["top5"].split(), True)
-    built = fresh.run("Evaluate", **models, model_variant="ensemble", model_members="grounded-zero-shot,text")
+    built = fresh.run("Evaluate", **models | {"model_variant": "ensemble"}, model_members="grounded-zero-shot,text")
     assert built == {"Train": 1, "Evaluate": 1}
 
 
@@ -153,3 +145,41 @@ def test_it_needs_no_training_split(models, fresh):
         SystemExit, match="needs the features of a pretrained SigLIP or CLIP model, not timm/test_resnet"
     ):
         fresh.plan(model_variant="grounded-zero-shot", lm_model=models["lm_model"])
+
+
+def fitted(method, examples, bank, **recipe):
+    method.fit(FitInputs(training=examples, validation=examples, bank=bank, config=TrainConfig(**recipe)))
+    return method
+
+
+def test_grounded_starts_where_the_zero_shot_method_is(language_model, siglip):
+    answers, bank = ANSWERS[:4], bank_of(np.random.default_rng(0).normal(size=(3, 16)))  # of one token each
+    questions = [Question(PIECES, clip_id=clip_id) for clip_id in ("a", "lost")]
+    untrained = method_for(language_model, siglip, "grounded", answers)
+    fitted(untrained, Examples(questions, ["red", "red"]), bank, epochs=0).network.temperature.fill_(1)
+    found, expected = (
+        each.answer(questions, bank) for each in (untrained, method_for(language_model, siglip, answers=answers))
+    )
+    assert found.top()[0] != pytest.approx(found.top()[1], abs=0.01)
+    assert found.top() == [pytest.approx(blank, abs=1e-4) for blank in expected.top()]
+    np.testing.assert_allclose(found.attention["frames"], expected.attention["frames"], atol=1e-4)
+
+
+def test_grounded_learns_to_answer_from_clips_that_it_never_saw(language_model, siglip):
+    rng, colours = np.random.default_rng(0), ("red", "blue")
+    looks = rng.normal(size=(2, 16))
+    clips = {str(at): looks[at % 2] + 0.3 * rng.normal(size=(2, 16)) for at in range(60)}
+    bank, questions = FeatureBank({"frames": ArraySource(clips, 2)}, clips), [Question(PIECES, 0, at) for at in clips]
+    training = Examples(questions[:40], list(colours) * 20)
+    method = fitted(method_for(language_model, siglip, "grounded"), training, bank, batch_size=8, learning_rate=0.05)
+    assert [next(iter(best)) for best in method.answer(questions[40:], bank).top(1)] == list(colours) * 10
+
+
+def test_the_preset_trains_grounded_and_its_export_needs_no_text_tower(models, fresh, monkeypatch):
+    built = fresh.run(**models | {"model_variant": None}, train_epochs=1, evaluate_compare="lm-text")
+    assert (fresh.metrics()["variant"], "ExtractTemporal" in built) == ("grounded", False)
+    assert "text-only control lm-text" in (fresh.results / "report.html").read_text()
+    monkeypatch.delattr(TextTower, "embed")
+    row, predictor = fresh.table("predictions.csv")[-1], Predictor.load(fresh.results / "model.safetensors")
+    (answer,) = predictor.fill(next(path for path in fresh.videos() if path.stem == row["clip_id"]), row["sentence"])
+    assert answer.words == row["top5"].split()

@@ -120,3 +120,25 @@ import pipeline
 print(pipeline.run.Run.__name__, "torch" in sys.modules)
 """
     assert run_command([sys.executable, "-c", script], check=True).stdout == "DecoderPool a False\nRun False\n"
+
+
+def released_tuples():
+    for module_name, lines in INTERFACE.items():
+        for name, parameters in re.findall(r"^(\w+)\((.*)\)$", "\n".join(lines), flags=re.MULTILINE):
+            found = getattr(importlib.import_module(module_name), name)
+            if inspect.isclass(found) and issubclass(found, tuple):
+                yield found, parameters.split(",")
+
+
+def test_named_tuples_unpack_as_they_did():
+    lengths = {found.__name__: (len(found._fields), len(fields)) for found, fields in released_tuples()}
+    assert {"Question", "Row", "Variant"} <= lengths.keys()
+    assert {name: both for name, both in lengths.items() if both[0] != both[1]} == {}
+
+
+def test_later_fields_count_and_travel():
+    from manifests.formats.rows import Row
+
+    row = Row("a", "b", context="c")
+    assert row != Row("a", "b") == Row("a", "b", context="") == ("a", "b", None, None, None, None, None)
+    assert pickle.loads(pickle.dumps(row)) == row._replace(span=(0, 1))._replace(char_range=None) == row

@@ -1,0 +1,27 @@
+"""Stored key frames by clip id, for a method that looks at the pictures themselves."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from extractors.stores.frame_store import FrameStore
+from extractors.video import images
+from extractors.video.sampling import PictureKind
+
+
+class KeyFrameReader:
+    def __init__(self, shards: Iterable[Path]) -> None:
+        self._shard_of: dict[str, Path] = {}
+        for path in shards:
+            with FrameStore(path) as store:
+                self._shard_of |= dict.fromkeys(store.clip_ids, path)
+
+    def read(self, clip_id: str, count: int) -> list[np.ndarray]:
+        """The middle key frame of each of `count` equal stretches, or all if the clip has no more than that."""
+        if clip_id not in self._shard_of:
+            return []
+        with FrameStore(self._shard_of[clip_id]) as store:
+            entries = store.entries(PictureKind.KEY_FRAME, clip_id=clip_id)
+            middles = np.unique((2 * np.arange(count) + 1) * len(entries) // (2 * count))
+            return [images.decode(data) for data in store.read(entries[middles])]

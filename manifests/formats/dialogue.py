@@ -1,0 +1,46 @@
+"""A film's second subtitle track, as the context of the sentences in its first."""
+
+from collections import defaultdict
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from manifests.errors import DataError
+from manifests.formats.discovery import AnnotationFile
+from manifests.formats.rows import Row
+from manifests.formats.subtitles import read_cues, seconds_of
+from manifests.text.words import clean_context
+
+MARGIN_SECONDS = 2.0
+"""A describer speaks in the pauses, so the lines that belong to a description lie around it."""
+
+
+def dialogue_tracks(files: list[AnnotationFile], pattern: str | None) -> list[AnnotationFile]:
+    if pattern is None:
+        return []
+    tracks = [file for file in files if file.kind == "track" and fnmatchcase(file.path.name.lower(), pattern.lower())]
+    if not tracks or len(tracks) == len(files):
+        raise DataError(
+            f"--data-context-tracks {pattern} matches {'all' if tracks else 'none'} of the subtitle tracks, and must "
+            "match just those with the dialogue; in a manifest, use a column named context"
+        )
+    return tracks
+
+
+def with_dialogue(rows: list[Row], tracks: list[AnnotationFile], root: Path, encoding: str) -> list[Row]:
+    """Each row with the lines that are said during its clip, or within the margin of it."""
+    described = {row.video for row in rows}
+    lines: dict[str, set[tuple[float, float, str]]] = defaultdict(set)
+    for track in tracks:
+        for cue in read_cues(track.path, root, encoding):
+            if cue.video not in described:
+                raise DataError(f"{track.path} is dialogue, but no other track has sentences for {cue.video}; add one")
+            lines[cue.video].add((*seconds_of(cue), cue.sentence))
+
+    def context_of(row: Row) -> str:
+        start, end = seconds_of(row)
+        near = (
+            line for line in lines[row.video] if line[0] < end + MARGIN_SECONDS and line[1] > start - MARGIN_SECONDS
+        )
+        return clean_context(" ".join(text for _, _, text in sorted(near)), f"{row.video} at {start} s")
+
+    return [row._replace(context=context_of(row)) for row in rows]

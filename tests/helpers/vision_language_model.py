@@ -1,0 +1,57 @@
+"""Generative vision-language models with random weights, small enough for a test."""
+
+import tokenizers
+import torch
+import transformers
+
+SIZES = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+_SPECIAL = ["<end>", "<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>", "<video>"]
+_SPECIAL += ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<|video_pad|>"]
+_WORDS = "A The the a red blue green circle square moves left right up upwards big Dialogue Describe this video"
+_TEMPLATE = """{% for part in messages[0]['content'] %}{{ 'IMAGE' if part['type'] == 'image' else part['text'] }}\
+{% endfor %}<end>Assistant:"""
+
+
+def _tokenizer():
+    trained = tokenizers.ByteLevelBPETokenizer()
+    trained.train_from_iterator([f" {_WORDS}"], min_frequency=1, special_tokens=_SPECIAL, show_progress=False)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=trained._tokenizer, eos_token="<end>", pad_token="<end>", extra_special_tokens=_SPECIAL[1:]
+    )
+
+
+def write_vision_language_model(folder, kind="SmolVLM"):
+    tokenizer = _tokenizer()
+    number = tokenizer.convert_tokens_to_ids
+    text = SIZES | {"vocab_size": len(tokenizer), "num_key_value_heads": 1, "initializer_range": 0.5, "pad_token_id": 0}
+    vision, picture = SIZES | {"image_size": 32, "patch_size": 8}, "<image>"
+    if kind == "SmolVLM":
+        config = transformers.SmolVLMConfig(
+            text_config=text, vision_config=vision, image_token_id=number(picture), pad_token_id=0
+        )
+        sides = {"size": {"longest_edge": 128}, "max_image_size": {"longest_edge": 32}}
+        parts = {"image_processor": transformers.SmolVLMImageProcessor(**sides), "image_seq_len": 4}
+        parts["video_processor"] = transformers.SmolVLMVideoProcessor()
+    elif kind == "Llava":
+        config = transformers.LlavaConfig(text_config=text, vision_config=vision, image_token_id=number(picture))
+        square = {"size": {"shortest_edge": 32}, "crop_size": 32}
+        parts = {"image_processor": transformers.CLIPImageProcessor(**square), "patch_size": 8}
+        parts |= {"vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
+    else:
+        picture = "<|vision_start|><|image_pad|><|vision_end|>"
+        config = transformers.Qwen2VLConfig(
+            text_config=text | {"rope_parameters": {"rope_type": "default", "mrope_section": [2, 1, 1]}},
+            vision_config={"depth": 1, "embed_dim": 16, "hidden_size": 16, "num_heads": 2},
+            image_token_id=number("<|image_pad|>"),
+            video_token_id=number("<|video_pad|>"),
+            vision_start_token_id=number("<|vision_start|>"),
+        )
+        parts = {"image_processor": transformers.Qwen2VLImageProcessor(min_pixels=56**2, max_pixels=112**2)}
+        parts["video_processor"] = transformers.Qwen2VLVideoProcessor()
+    torch.manual_seed(0)
+    getattr(transformers, f"{kind}ForConditionalGeneration")(config).save_pretrained(folder)
+    template = _TEMPLATE.replace("IMAGE", picture)
+    getattr(transformers, f"{kind}Processor")(tokenizer=tokenizer, chat_template=template, **parts).save_pretrained(
+        folder
+    )
+    return folder

@@ -1,0 +1,193 @@
+"""The variant vlm."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from models import Blueprint, FeatureBank, LanguageModelConfig, ModelConfig, ModelError, Question, VisionLanguageConfig
+from models.blueprint import PublishedModel
+from models.examples import Examples
+from models.methods.model_file import build_method
+from models.metrics.evaluation import evaluate
+from models.pretrained import captioner
+from models.pretrained.captioner import Captioner, Viewing
+from models.pretrained.phrases import write_phrases
+from models.questions import ask
+from pipeline import Predictor
+from tests.helpers.networks import ANSWERS, ArraySource
+from tests.helpers.project import vfib
+from tests.helpers.vision_language_model import write_vision_language_model
+
+CPU = torch.device("cpu")
+PICTURES = dict(
+    zip("ab", np.random.default_rng(0).integers(256, size=(2, 2, 448, 448, 3), dtype=np.uint8), strict=True)
+)
+CAPTIONS = ["A red circle moves.", "A red circle moves up.", "A blue circle.", "Zebras", "A", "A red circle moves."]
+
+
+@pytest.fixture(scope="module")
+def smolvlm(tmp_path_factory):
+    return write_vision_language_model(tmp_path_factory.mktemp("smolvlm"))
+
+
+@pytest.fixture
+def method_for(language_model, siglip, smolvlm):
+    def build(variant="vlm", **settings):
+        published = {
+            "lm": LanguageModelConfig(model=str(language_model)),
+            "image_text": PublishedModel(name=str(siglip)),
+        }
+        vlm = VisionLanguageConfig(model=str(smolvlm), **settings)
+        return build_method(
+            Blueprint(model=ModelConfig(variant=variant), words=(), answers=ANSWERS, vlm=vlm, **published)
+        )
+
+    return build
+
+
+@pytest.fixture
+def bank():
+    frames = ArraySource({clip_id: np.random.default_rng(1).normal(size=(2, 16)) for clip_id in PICTURES}, 2)
+    return FeatureBank(
+        {"frames": frames},
+        [*PICTURES, "lost"],
+        key_frames=lambda clip_id, count: list(PICTURES.get(clip_id, ()))[:count],
+    )
+
+
+@torch.no_grad()
+def plain_log_probability(folder, pictures, caption, request="Describe this video in one short sentence."):
+    """One pass over pictures, prompt and caption."""
+    model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    processor.image_processor.do_image_splitting = False
+    content = [{"type": "image"}] * len(pictures) + [{"type": "text", "text": request}]
+    prompt = processor.apply_chat_template([{"role": "user", "content": content}])
+    inputs = processor(text=[f"{prompt} {caption}"], images=[list(pictures)], return_tensors="pt")
+    count = len(processor.tokenizer(f" {caption}").input_ids)
+    return float(model(**inputs).logits[0, -count - 1 : -1].log_softmax(1).gather(1, inputs.input_ids.T[-count:]).sum())
+
+
+@pytest.mark.parametrize("kind", ["SmolVLM", "Llava", "Qwen2VL"])
+def test_captions_read_as_a_tree_score_as_each_does_in_a_plain_pass(kind, tmp_path, monkeypatch):
+    folder = write_vision_language_model(tmp_path, kind)
+    expected = pytest.approx([plain_log_probability(folder, PICTURES["a"], text) for text in CAPTIONS], abs=2e-3)
+    viewing = Captioner(VisionLanguageConfig(model=str(folder))).watch(PICTURES["a"], "", CPU)
+    assert (viewing.in_trees, viewing.log_probabilities(CAPTIONS)) == (True, expected)
+    monkeypatch.setattr(captioner, "_TOKENS_AT_ONCE", 5)
+    assert viewing.log_probabilities(CAPTIONS) == expected
+    viewing.in_trees = False
+    assert viewing.log_probabilities(CAPTIONS) == expected
+
+
+def test_a_model_that_ignores_the_trees_mask_reads_captions_one_by_one(smolvlm):
+    reader = Captioner(VisionLanguageConfig(model=str(smolvlm)))
+    reader.model.register_forward_pre_hook(
+        lambda _, given, named: (given, named | {"attention_mask": None}), with_kwargs=True
+    )
+    viewing = reader.watch(PICTURES["a"], "", CPU)
+    expected = [plain_log_probability(smolvlm, PICTURES["a"], text) for text in CAPTIONS[:3]]
+    assert (viewing.in_trees, viewing.log_probabilities(CAPTIONS[:3])) == (False, pytest.approx(expected, abs=2e-3))
+
+
+def test_the_filled_sentences_likelihood_is_added_to_the_best_grounded_scores(method_for, bank, smolvlm):
+    questions = [Question(("the circle moves ", ""), 0, clip_id, context="Go <image> up") for clip_id in ("a", "lost")]
+    before, lost = method_for("grounded-zero-shot").answer(questions, bank).top(3)
+    request = "Dialogue: Go < i m a g e > up\nDescribe this video in one short sentence."
+    added = [plain_log_probability(smolvlm, PICTURES["a"], f"The circle moves {word}.", request) for word in before]
+    after = (torch.tensor(list(before.values())).log() + 0.5 * torch.tensor(added)).softmax(0) * sum(before.values())
+    found = method_for(frames=2, candidates=3, weight=0.5).answer(questions, bank).top()
+    assert found == [pytest.approx(dict(zip(before, after.tolist(), strict=True)), abs=1e-3), pytest.approx(lost)]
+
+
+def test_each_clip_is_read_once_for_all_of_its_blanks_and_the_shuffled_control(method_for, bank, monkeypatch):
+    watched, captions, watch, score = [], [], Captioner.watch, Viewing.log_probabilities
+    monkeypatch.setattr(Captioner, "watch", lambda *given: watched.append(1) or watch(*given))
+    monkeypatch.setattr(Viewing, "log_probabilities", lambda self, texts: captions.extend(texts) or score(self, texts))
+    questions = [*ask(("", " circle moves ", ""), "a", 0, "masking"), Question(("a ", " moves"), 0, "b", 1)]
+    metrics, _, _ = evaluate([method_for()], Examples(questions, ["red", "left", "circle"]), bank)
+    assert (len(watched), metrics["shuffled_accuracy"] is None) == (2, False)
+    first, second = (next(iter(best)) for best in method_for("grounded-zero-shot").answer(questions[:2], bank).top())
+    assert {f"Blue circle moves {second}.", f"{first.title()} circle moves left."} <= set(captions)
+
+
+class Scripted:
+    """A viewing that knows a few captions, each as likely as the others, in tokens of up to three characters."""
+
+    captions = ("A man rides a red bicycle.", "A man rides a horse, slowly.", "A man ridesharing")
+
+    def __init__(self):
+        self.tokens = ["?"]
+        self.known = self.tokenise(self.captions)
+
+    def tokenise(self, texts):
+        rows = [
+            [f" {word}"[at : at + 3] for word in text.split() for at in range(0, len(word) + 1, 3)] for text in texts
+        ]
+        self.tokens += sorted({token for row in rows for token in row} - set(self.tokens))
+        return [tuple(map(self.tokens.index, row)) for row in rows]
+
+    def spell(self, row):
+        return "".join(self.tokens[token] for token in row)
+
+    def next_tokens(self, rows):
+        scores = torch.full((len(rows), 40), -torch.inf)
+        self.tokens += ["?"] * (40 - len(self.tokens))
+        for at, row in enumerate(rows):
+            scores[at, [known[len(row)] for known in self.known if known[:-1][: len(row)] == row]] = 0
+        return scores
+
+
+@pytest.mark.parametrize(
+    ("left", "max_words", "phrases"),
+    [
+        ("A man rides ", 4, {"a", "a red", "a red bicycle", "a horse"}),
+        ("A man rides ", 2, {"a", "a red", "a horse"}),
+        ("", 2, {"A", "A man"}),
+    ],
+)
+def test_written_phrases_are_whole_words_and_end_at_punctuation(left, max_words, phrases):
+    assert set(write_phrases(Scripted(), left, max_words)) == phrases
+
+
+def test_a_written_phrase_wins_if_its_sentence_is_the_likeliest(method_for, bank, monkeypatch):
+    viewing = Scripted()
+    viewing.log_probabilities = lambda texts: [0.0 if text in viewing.captions else -9.0 for text in texts]
+    monkeypatch.setattr(Captioner, "watch", lambda *given: viewing)
+    questions = [Question(("a man rides ", ""), 0, "a")]
+    assert list(method_for(max_words=3).answer(questions, bank).top(1)[0]) == ["a red bicycle"]
+    assert set(method_for(max_words=3).choose(questions, bank, ["x", "y z"]).top()[0]) == {"x", "y z"}
+
+
+def test_a_model_of_another_kind_is_refused(siglip, smolvlm, tmp_path):
+    bare = shutil.copytree(smolvlm, tmp_path / "bare", ignore=shutil.ignore_patterns("chat_template*"))
+    for folder in (siglip, bare):
+        with pytest.raises(ModelError, match="--vlm-model must be a generative vision-language model"):
+            Captioner(VisionLanguageConfig(model=str(folder)))
+
+
+def test_it_goes_through_the_stages_and_needs_its_frames_only_to_be_redone(models, smolvlm, fresh):
+    models |= {"model_variant": "vlm", "vlm_model": smolvlm}
+    fresh.run(**models)
+    row, predictor = fresh.table("predictions.csv")[-1], Predictor.load(fresh.results / "model.safetensors")
+    (answer,) = predictor.fill(next(path for path in fresh.videos() if path.stem == row["clip_id"]), row["sentence"])
+    assert answer.words == row["top5"].split()
+    vfib("clean", "--frames", "--yes", "--run-workdir", fresh.work)
+    assert not fresh.run(**models)
+    built = fresh.run("Evaluate", **models, vlm_max_words=2, evaluate_splits="test")
+    assert built.keys() == {"DecodeClips", "Train", "Evaluate"}
+
+
+def test_zero_shot_takes_the_variant(shapes, language_model, siglip, smolvlm):
+    asked = ["predict", next(shapes.rglob("*.avi")), "The _____ moves.", "--zero-shot", "--json"]
+    asked += ["--spatial-backbone", siglip, "--lm-model", language_model]
+    (plain,) = json.loads(vfib(*asked))["blanks"]
+    (rescored,) = json.loads(vfib(*asked, "--model-variant=vlm", "--vlm-model", smolvlm, "--vlm-candidates=5"))[
+        "blanks"
+    ]
+    assert {guess["word"] for guess in plain} == {guess["word"] for guess in rescored}
+    assert plain != rescored
