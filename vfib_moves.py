@@ -109,7 +109,7 @@ MOVES = {
     "pipeline.presets": Move("pipeline.config.presets"),
     "pipeline.registry": Move("pipeline.runs.cache_usage"),
     "pipeline.report.material": Move("pipeline.report.contents", "pipeline.stages.write_report", Material="Contents"),
-    "pipeline.results": Move("pipeline.runs.results", "pipeline.runs.recorded"),
+    "pipeline.results": Move("pipeline.runs.results", "pipeline.runs.summary", "pipeline.runs.recorded"),
     "pipeline.run": Move("pipeline.runs.run"),
     "pipeline.settings": Move("pipeline.config.settings", "pipeline.released"),
     "pipeline.shards": Move("pipeline.stages.shards"),

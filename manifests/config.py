@@ -19,6 +19,8 @@ class DataConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstring
     """Use only this many clips, a seeded subset, for a first try."""
     seed: int = 0
     """Seed of that subset, and of the split when the annotations give none."""
+    all_test: bool = False
+    """Put every row in the test split, to score a model that needs no training on all of a data set."""
     max_failed_fraction: float = Field(default=0.05, ge=0, le=1)
     """The run fails when a larger share of the clips cannot be decoded."""
 

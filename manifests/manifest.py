@@ -31,6 +31,8 @@ class _ReleasedSentence(NamedTuple):
 class Sentence(LaterFields, _ReleasedSentence):
     context: str = ""
     accepted: tuple[str, ...] = ()
+    other_columns: tuple[tuple[str, str], ...] = ()
+    unanswered: bool = False
 
 
 class Clip(NamedTuple):
@@ -46,13 +48,19 @@ class Clip(NamedTuple):
 def read_annotations(files: list[AnnotationFile], root: Path, config: DataConfig) -> tuple[list[Sentence], list[Clip]]:
     """Sentences in their splits, and the clips that they describe. No video is touched."""
     dialogue = dialogue_tracks(files, config.context_tracks)
-    rows = [row for file in files if file not in dialogue for row in _read_file(file, root, config.encoding)]
+    to_read = (file._replace(split="test") if config.all_test else file for file in files if file not in dialogue)
+    rows = [row for file in to_read for row in _read_file(file, root, config.encoding)]
     if dialogue:
         rows = with_dialogue(rows, dialogue, root, config.encoding)
     if files[0].kind == "track":  # the same track as .srt and as .vtt counts once
         rows = list(dict.fromkeys(rows))
     if not rows:
         raise DataError(f"{files[0].path} holds no sentences; add rows below the header")
+    if len({row.unanswered for row in rows if row.split == "test"}) > 1:
+        odd = next(row for row in rows if row.unanswered)
+        raise DataError(
+            f"the test sentence {odd.sentence!r} of {odd.video} has no answer, but others have; give all or none"
+        )
     names = _video_names(row.video for row in rows)
     references = {names[row.video]: row.video for row in rows}
     rows = [row._replace(video=names[row.video]) for row in rows]
@@ -91,11 +99,11 @@ def locate(clips: list[Clip], files: Iterable[str], digest: Callable[[str], str]
 
 def _read_file(file: AnnotationFile, root: Path, encoding: str) -> list[Row]:
     if file.kind == "track":
-        return read_track(file.path, root, encoding)
-    if file.kind == "manifest":
-        rows = read_manifest(file.path, encoding)
+        rows = read_track(file.path, root, encoding)
+    elif file.kind == "manifest":
+        rows = read_manifest(file.path, encoding, whole_split=file.split)
     else:
-        rows = read_lsmdc(file.path, encoding, with_blanks=file.kind == "fib")
+        rows = read_lsmdc(file.path, encoding, with_blanks=file.kind == "fib", whole_split=file.split)
     return [row._replace(split=file.split) for row in rows] if file.split else rows
 
 

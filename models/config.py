@@ -1,6 +1,7 @@
 """The `[model]`, `[lm]`, `[vlm]` and `[train]` settings. The defaults are those of the preset `paper`."""
 
-from typing import ClassVar, Literal
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
@@ -12,6 +13,8 @@ class ModelConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrin
     """The method: full, text, ensemble, lm, another row of docs/methods.md, or your own as package.module:NAME."""
     members: tuple[str, ...] = Field(default=("full", "full", "full"), min_length=1)
     """The variants of the ensemble, separated by commas. Each repeat of a variant takes the next seed."""
+    file: Path | None = None
+    """An exported model to score on this data, in place of training one."""
     embedding_size: int = Field(default=300, ge=1)
     """c, the size of a word's embedding."""
     hidden_size: int = Field(default=512, ge=1)
@@ -22,7 +25,8 @@ class ModelConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrin
     """k, the space in which attention compares them."""
     dropout: float = Field(default=0.3, ge=0, lt=1)
     """On the embeddings, and before and after W_uq."""
-
+    tuned_stages: int = Field(default=0, ge=0)
+    """Fine-tuning: how many of each backbone's last stages a network trains too, from the stored frames."""
     evidence_weight: float = Field(default=0.27, ge=0, allow_inf_nan=False)
     """How much of the image-text model's logit the grounded methods add to the language model's log-probability."""
 
@@ -89,6 +93,10 @@ class TrainConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrin
     """Blanks per step."""
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Seed of the initial weights, the order of the blanks and dropout."""
+    seeds: tuple[Annotated[int, Field(ge=0, lt=2**31)], ...] = Field(default=(), max_length=100)
+    """Train once with each of these, separated by commas, and report the mean and the standard deviation."""
+    patience: int | None = Field(default=None, ge=1)
+    """Stop after this many epochs in a row that are no better on validation. Unset: train for all epochs."""
     optimizer: Literal["adamw", "adagrad"] = "adamw"
     """adamw follows one cycle of the learning rate; adagrad, the authors' choice, keeps it constant."""
     learning_rate: float = Field(default=2e-3, gt=0, allow_inf_nan=False)
@@ -98,5 +106,28 @@ class TrainConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrin
     visual_budget: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     """Keeps the paper's model from memorising its clips: the peak learning rate of the features' projections is at
     most this, divided by the number of steps, and they start that much smaller. Unset: as the other layers."""
+    backbone_learning_rate: float = Field(default=1e-5, gt=0, allow_inf_nan=False)
+    """The peak learning rate of the tuned stages."""
     max_gradient_norm: float = Field(default=1.0, gt=0)
     """Gradients are scaled down to this norm."""
+
+    # Python allows no attribute of this name to be written down.
+    __annotations__["from"] = Path | None
+    vars()["from"] = Field(default=None, description="An exported model to go on training, with new words added.")
+
+    @property
+    def start_file(self) -> Path | None:
+        """The setting `from`."""
+        return getattr(self, "from")
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _split(cls, value: object) -> object:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct(cls, seeds: tuple[int, ...]) -> tuple[int, ...]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("name each seed once")
+        return seeds

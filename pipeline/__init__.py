@@ -15,6 +15,7 @@ from pipeline.tasks import (
     Report,
     Reproduce,
     RunAll,
+    Sweep,
     Train,
 )
 from vfib_moves import keep_old_paths
@@ -36,6 +37,7 @@ __all__ = [
     "Reproduce",
     "RunAll",
     "Settings",
+    "Sweep",
     "Train",
     "open_features",
 ]

@@ -188,6 +188,10 @@ class RunAll(PipelineTask):
     """Everything, for one variant."""
 
 
+class Sweep(PipelineTask):
+    """Try every point of `sweep.grid` on validation, and score the best on test."""
+
+
 class Reproduce(PipelineTask):
     """Everything, for every row of the paper's Tables 1 and 2."""
 

@@ -48,6 +48,21 @@ def test_the_tutorial_goes_from_films_to_a_prediction_with_its_picture(tmp_path)
         assert (figure.format, len(features)) == ("PNG", 20)
 
 
+def test_the_guide_goes_from_a_sweep_to_a_table_with_a_paired_test(finished, tmp_path):
+    sections = (
+        f"[{section}]\n" + "".join(f"{key} = {value}\n" for key, value in values.items())
+        for section, values in finished.given(run_workdir="work", run_cachedir=finished.cache).items()
+    )
+    (tmp_path / "luigi.cfg").write_text("".join(sections))
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/experiments.md").read_text(), flags=re.DOTALL))
+    done = run_command(["sh", "-ec", script], env=os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"})
+    assert done.returncode == 0, done.stderr
+    gain, interval = re.search(r"A - B: (\S+), paired 95% interval (.*), p = ", done.stdout).groups()
+    in_latex = "${}$ [${}$, ${}$]".format(gain, *interval.split(" to "))
+    (row,) = [line for line in done.stdout.splitlines() if line.startswith("Single model & ")]
+    assert (r"$\pm$" in row, in_latex in row) == (True, True)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_flags_and_files_that_a_page_names_exist(page):
     text = page.read_text()

@@ -1,12 +1,13 @@
 """What every backbone offers. Each carries its own input size, mean and channel order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from extractors.errors import ExtractorError
 from extractors.video.sampling import KEY_FRAME_SIDE, SHOT_FRAMES
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -21,6 +22,38 @@ class Features(NamedTuple):
     """(B, D): one for each key frame or shot."""
     grid: Tensor | None = None
     """(B, regions, C), row by row; from image backbones."""
+
+
+class Split(NamedTuple):
+    """A backbone cut in two for fine-tuning: `tail(trunk(pixels))` is what `forward` gives."""
+
+    trunk: Callable[[Tensor], Tensor]
+    """Frozen, so its outputs can be kept."""
+    tail: Callable[[Tensor], Features]
+    trained: list[nn.Parameter]
+
+
+def last_stages(stages: Sequence[nn.Module], count: int) -> Sequence[nn.Module]:
+    if count > len(stages):
+        raise ExtractorError(f"the backbone has {len(stages)} stages to tune, not {count}; lower --model-tuned-stages")
+    return stages[-count:]
+
+
+def split_chain(
+    prepare: Callable[[Tensor], Tensor], to_maps: Sequence[nn.Module], to_vector: Sequence[nn.Module], count: int
+) -> Split:
+    """For a backbone that is a plain chain of stages. Without any `to_vector`, the vector is the mean region."""
+    stages = [*to_maps, *to_vector]
+    trained, cut = last_stages(stages, count), len(stages) - count
+
+    def tail(values: Tensor) -> Features:
+        values = nn.Sequential(*to_maps[cut:])(values)
+        grid = regions(values) if values.ndim == 4 else None
+        vector = nn.Sequential(*stages[max(cut, len(to_maps)) :])(values) if to_vector else values.mean((2, 3))
+        return Features(vector, grid)
+
+    frozen = nn.Sequential(*stages[:cut])
+    return Split(lambda pixels: frozen(prepare(pixels)), tail, list(nn.ModuleList(trained).parameters()))
 
 
 class Normalise(nn.Module):
@@ -65,6 +98,12 @@ class Backbone(nn.Module):
         """Class scores (B, classes) from `Features.vector`, or None if the weights have no classifier."""
         return None
 
+    def split(self, count: int, *, grid: bool, vector: bool) -> Split:
+        """With its last `count` stages to be trained, of those that lead to the features that are wanted."""
+        raise ExtractorError(
+            "only vgg19, googlenet, c3d and timm backbones can be tuned; leave out --model-tuned-stages"
+        )
+
 
 class ImageBackbone(Backbone):
     """A backbone for single images of any size. It can serve a stream of shots too, through `PooledShots`."""
@@ -99,9 +138,25 @@ class PooledShots(Backbone):
         self.pixels_per_picture = _POOLED_FRAMES_PER_SHOT * image_backbone.pixels_per_picture
 
     def forward(self, shots: Tensor) -> Features:
-        stride = SHOT_FRAMES // _POOLED_FRAMES_PER_SHOT
-        frames = split_shots(shots)[:, stride // 2 :: stride]
-        return Features(self.image_backbone(frames.flatten(0, 1)).vector.unflatten(0, frames.shape[:2]).mean(1))
+        return _pool(self.image_backbone, _pooled_frames(shots))
+
+    def split(self, count: int, *, grid: bool, vector: bool) -> Split:
+        trunk, tail, trained = self.image_backbone.split(count, grid=False, vector=True)
+
+        def each_frame(shots: Tensor) -> Tensor:
+            return trunk(_pooled_frames(shots).flatten(0, 1)).unflatten(0, (len(shots), -1))
+
+        return Split(each_frame, lambda frames: _pool(tail, frames), trained)
 
     def classify(self, vector: Tensor) -> Tensor | None:
         return self.image_backbone.classify(vector)
+
+
+def _pooled_frames(shots: Tensor) -> Tensor:
+    stride = SHOT_FRAMES // _POOLED_FRAMES_PER_SHOT
+    return split_shots(shots)[:, stride // 2 :: stride]
+
+
+def _pool(network: Callable[[Tensor], Features], frames: Tensor) -> Features:
+    """`frames` has a row of frames for each shot."""
+    return Features(network(frames.flatten(0, 1)).vector.unflatten(0, frames.shape[:2]).mean(1))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from extractors.backbones.base import Backbone, Features, Normalise, split_shots
+from extractors.backbones.base import Backbone, Features, Normalise, Split, split_chain, split_shots
 from extractors.backbones.convolutions import ConvReluStack
 from extractors.backbones.weights import load_strictly, randomise, read_weights
 from extractors.config import TemporalConfig
@@ -55,10 +55,19 @@ class C3D(Backbone):
         self.fc6 = layers["fc6"]
         self.classifier = nn.Sequential(layers["fc7"], nn.ReLU(), layers["fc8"]) if "fc8" in layers else None
 
-    def forward(self, shots: Tensor) -> Features:
+    def _prepare(self, shots: Tensor) -> Tensor:
         frames = split_shots(shots)
-        x = self.normalise(frames.flatten(0, 1)).unflatten(0, frames.shape[:2]).transpose(1, 2)
-        return Features(self.fc6(self.to_pool5(x).flatten(1)).relu())
+        return self.normalise(frames.flatten(0, 1)).unflatten(0, frames.shape[:2]).transpose(1, 2)
+
+    def forward(self, shots: Tensor) -> Features:
+        return Features(self.fc6(self.to_pool5(self._prepare(shots)).flatten(1)).relu())
+
+    def split(self, count: int, *, grid: bool, vector: bool) -> Split:
+        """Five blocks and fc6."""
+        fc6 = nn.Sequential(nn.Flatten(), self.fc6, nn.ReLU())
+        return split_chain(
+            lambda shots: self.to_pool5.prepare(self._prepare(shots)), self.to_pool5.blocks(), [fc6], count
+        )
 
     def classify(self, vector: Tensor) -> Tensor | None:
         return None if self.classifier is None else self.classifier(vector)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torchvision import models
 
-from extractors.backbones.base import IMAGENET_MEAN, IMAGENET_STD, Features, ImageBackbone, regions
+from extractors.backbones.base import IMAGENET_MEAN, IMAGENET_STD, Features, ImageBackbone, Split, regions, split_chain
 from extractors.backbones.convolutions import ConvReluStack
 from extractors.backbones.weights import load_strictly, randomise, read_weights
 from extractors.config import BackboneConfig
@@ -27,6 +27,14 @@ class Vgg19(ImageBackbone):
     def classify(self, vector: Tensor) -> Tensor:
         return self.fc8(vector)
 
+    def split(self, count: int, *, grid: bool, vector: bool) -> Split:
+        """Five blocks, fc6 and fc7. Where both features are wanted, fc6 and fc7 come on top of the `count` blocks."""
+        connected = [self.to_fc7[:4], self.to_fc7[5:]] if vector else []
+        count += len(connected) if grid else 0
+        return split_chain(
+            lambda pixels: self.to_pool5.prepare(self.normalise(pixels)), self.to_pool5.blocks(), connected, count
+        )
+
 
 class GoogLeNet(ImageBackbone):
     """The grid is the last inception block, and the vector its mean."""
@@ -45,6 +53,13 @@ class GoogLeNet(ImageBackbone):
 
     def classify(self, vector: Tensor) -> Tensor:
         return self.fc(vector)
+
+    def split(self, count: int, *, grid: bool, vector: bool) -> Split:
+        """Each convolution or inception block is a stage, with the pooling after it."""
+        stages: list[nn.Module] = []
+        for block in self.blocks:
+            stages.append(nn.Sequential(stages.pop(), block) if isinstance(block, nn.MaxPool2d) else block)
+        return split_chain(self.prepare, stages, [], count)
 
 
 def load_vgg19(config: BackboneConfig) -> Vgg19:

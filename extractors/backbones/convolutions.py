@@ -31,8 +31,20 @@ class ConvReluStack(nn.Module):
             weight = _pad_channels(weight) if at == 0 else weight
             layer.weight = nn.Parameter(weight.contiguous(memory_format=self._memory_format))
 
+    def prepare(self, x: Tensor) -> Tensor:
+        return _pad_channels(x).contiguous(memory_format=self._memory_format)
+
+    def blocks(self) -> list[nn.Module]:
+        """The same layers as plain modules, cut after each pooling. The first takes what `prepare` gives."""
+        blocks: list[list[nn.Module]] = [[]]
+        for layer in self.layers:
+            is_convolution = isinstance(layer, nn.Conv2d | nn.Conv3d)
+            blocks[-1] += [layer, nn.ReLU()] if is_convolution else [layer]
+            blocks += [] if is_convolution else [[]]
+        return [nn.Sequential(*block) for block in blocks if block]
+
     def forward(self, x: Tensor) -> Tensor:
-        x = _pad_channels(x).contiguous(memory_format=self._memory_format)
+        x = self.prepare(x)
         peak = x.new_zeros(())
         for at, layer in enumerate(self.layers):
             x = _conv_relu(layer, x) if isinstance(layer, nn.Conv2d | nn.Conv3d) else layer(x)

@@ -7,7 +7,7 @@ import timm
 import torch
 from torch import Tensor
 
-from extractors.backbones.base import Features, ImageBackbone, regions
+from extractors.backbones.base import Features, ImageBackbone, Split, last_stages, regions
 from extractors.backbones.weights import load_strictly, read_file, weights_flag
 from extractors.config import BackboneConfig
 from extractors.errors import ExtractorError
@@ -28,6 +28,28 @@ class TimmBackbone(ImageBackbone):
             channels_last = getattr(self.model, "output_fmt", "") == "NHWC" or maps.shape[1] != self.model.num_features
             grid = maps.flatten(1, 2) if channels_last else regions(maps)
         return Features(self.model.forward_head(maps, pre_logits=True).flatten(1), grid)
+
+    def split(self, count: int, *, grid: bool, vector: bool) -> Split:
+        """A stage ends at each module that timm lists as a feature level, such as a ResNet's layer or a ViT's block.
+
+        timm's models cannot be entered halfway, so all of it runs for every batch.
+        """
+        levels = getattr(self.model, "feature_info", None)
+        if not levels:
+            return super().split(count, grid=grid, vector=vector)
+        ends = [level["module"] for level in getattr(levels, "info", levels)]
+        last_stages([self.model.get_submodule(name) for name in ends], count)
+        modules = list(self.model.named_modules())
+        inside = [
+            at
+            for at, (name, _) in enumerate(modules)
+            if count < len(ends) and f"{name}.".startswith(f"{ends[-count - 1]}.")
+        ]
+        later = (module for _, module in modules[max(inside, default=0) + 1 :])
+        head = self.model.get_classifier()
+        unused = {id(each) for module in (head if isinstance(head, tuple) else [head]) for each in module.parameters()}
+        trained = [each for module in later for each in module.parameters(recurse=False) if id(each) not in unused]
+        return Split(lambda pixels: pixels, self.forward, trained)
 
     def classify(self, vector: Tensor) -> Tensor | None:
         head = self.model.get_classifier()

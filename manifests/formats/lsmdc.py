@@ -7,7 +7,7 @@ from manifests.formats.rows import Row, make_rows, read_text, split_tabs
 from manifests.text.words import BLANK
 
 
-def read_lsmdc(path: Path, encoding: str, *, with_blanks: bool) -> list[Row]:
+def read_lsmdc(path: Path, encoding: str, *, with_blanks: bool, whole_split: str | None = None) -> list[Row]:
     """Rows of a FIB file or a caption file. The clips are already cut, so the four times are not applied."""
     expected = 8 if with_blanks else 6
     rows: list[Row] = []
@@ -15,6 +15,9 @@ def read_lsmdc(path: Path, encoding: str, *, with_blanks: bool) -> list[Row]:
         if not line.strip():
             continue
         where, cells = f"{path} line {number}", split_tabs(line.rstrip())
+        if with_blanks and whole_split == "test" and len(cells) in (6, 7) and BLANK.search(cells[-1]):
+            rows += make_rows(where, cells[0], cells[-1], split=whole_split)  # its answers are withheld
+            continue
         if len(cells) != expected:
             raise DataError(f"{where}: {len(cells)} tab-separated columns, expected {expected}; fix or drop the row")
         if not with_blanks:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from manifests.errors import DataError
 from manifests.formats.rows import SPLIT_NAMES, Row, make_rows
-from manifests.formats.tables import read_table
+from manifests.formats.tables import OTHER, read_table
 from manifests.formats.times import parse_span, proves_decimal_comma
 from manifests.text.words import clean_context, clean_sentence
 
@@ -19,18 +19,28 @@ def timed_rows(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, str],
         yield where, cells, start, end
 
 
-def read_manifest(path: Path, encoding: str) -> list[Row]:
+def other_columns(cells: dict[str, str]) -> tuple[tuple[str, str], ...]:
+    return tuple((name.removeprefix(OTHER), cell) for name, cell in cells.items() if name.startswith(OTHER))
+
+
+def read_manifest(path: Path, encoding: str, *, whole_split: str | None = None) -> list[Row]:
+    """With a `whole_split`, every row is in that one."""
     rows: list[Row] = []
     for where, cells, start, end in timed_rows(path, encoding):
         named = cells.get("split", "")
         split = SPLIT_NAMES.get(named.lower())
         if named and not split:
             raise DataError(f"{where}: split {named!r} is not train, val or test; fix or drop the row")
+        split = whole_split or split
         if rows and bool(split) != bool(rows[0].split):
             raise DataError(f"{where}: some rows name a split and others do not; fill the column or empty it")
-        made = make_rows(where, cells["video"], cells["sentence"], cells.get("answer", ""))
-        further = {"context": clean_context(cells.get("context", ""), where), "accepted": _accepted(cells, made, where)}
-        rows += [row._replace(split=split, start_seconds=start, end_seconds=end, **further) for row in made]
+        made = make_rows(where, cells["video"], cells["sentence"], cells.get("answer", ""), split=split)
+        further: dict[str, object] = {
+            "context": clean_context(cells.get("context", ""), where),
+            "accepted": _accepted(cells, made, where),
+        }
+        further["other_columns"] = other_columns(cells)
+        rows += [row._replace(start_seconds=start, end_seconds=end, **further) for row in made]
     return rows
 
 

@@ -37,9 +37,15 @@ class Row(LaterFields, _ReleasedRow):
     """Text that a method may read beside the sentence, such as the clip's dialogue."""
     accepted: tuple[str, ...] = ()
     """Other answers that are right too."""
+    other_columns: tuple[tuple[str, str], ...] = ()
+    """The name and the cell of each column that is only carried into the predictions."""
+    unanswered: bool = False
+    """A test row without its answers. `sentence` then has the blanks."""
 
 
-def make_rows(where: str, video: str, text: str, answer: str = "", whole_sentence: str = "") -> list[Row]:
+def make_rows(
+    where: str, video: str, text: str, answer: str = "", whole_sentence: str = "", *, split: str | None = None
+) -> list[Row]:
     """A row for a caption, or a row for each blank of a sentence whose answers are separated by `|`."""
     video = unicodedata.normalize("NFC", video.strip()).replace("\\", "/")
     text, answer = clean_sentence(text, where), clean_sentence(answer, where)
@@ -47,18 +53,20 @@ def make_rows(where: str, video: str, text: str, answer: str = "", whole_sentenc
         raise DataError(f"{where}: the {'sentence' if video else 'video'} is empty; fill it in or drop the row")
     num_blanks = len(BLANK.findall(text))
     if not num_blanks and not answer:
-        return [Row(video, text)]
+        return [Row(video, text, split)]
+    if not answer and split == "test":
+        return [Row(video, text, split, unanswered=True)]
     if not num_blanks:
         raise DataError(f"{where}: the answer {answer!r} has no blank; write _____ in its place in the sentence")
     answers = [word.strip() for word in answer.split("|")] if num_blanks > 1 else [answer]
     if len(answers) != num_blanks or not all(answers):
         raise DataError(
             f"{where}: the sentence has {num_blanks} blank(s) but the answer is {answer!r}; "
-            "give one answer for each blank, separated by |"
+            "give one answer for each blank, separated by |, or put a row without answers in the split test"
         )
     blanked, char_ranges = fill_blanks(text, [word.rstrip(".,;:!?") or word for word in answers])
     sentence = clean_sentence(whole_sentence, where) or blanked
-    return [Row(video, sentence, blanked=blanked, char_range=char_range) for char_range in char_ranges]
+    return [Row(video, sentence, split, blanked=blanked, char_range=char_range) for char_range in char_ranges]
 
 
 def read_text(path: Path, encoding: str) -> str:

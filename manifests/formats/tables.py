@@ -27,6 +27,8 @@ _COLUMN_NAMES = {
 _IN_SECONDS = re.compile(r"_?[(\[_](s|secs?|seconds)[)\]]?$")
 _LIKE_A_TIME = {"start": r"(start|begin)(?![a-z])", "end": r"(end|stop)(?![a-z])"}
 _HEADER_SEARCH_LINES = 50
+OTHER = "other:"
+"""Stands before the name of a column that vfib does not read itself."""
 
 TableRow = tuple[str, dict[str, str]]
 """Where a row stands ("clips.csv line 12"), and its cells by column."""
@@ -41,7 +43,8 @@ def read_table(path: Path, encoding: str) -> Iterator[TableRow]:
 
 
 def _columns(header: Iterable[str], where: str) -> dict[str, int] | None:
-    """The position of each known column, or None if this row is not the header."""
+    """The position of each column that has a name, or None if this row is not the header."""
+    header = list(header)
     names = [_IN_SECONDS.sub("", "_".join(cell.strip().strip('"').lower().split())) for cell in header]
     found = {column: name for column, choices in _COLUMN_NAMES.items() for name in reversed(choices) if name in names}
     if not {"video", "sentence"} <= found.keys():
@@ -54,7 +57,12 @@ def _columns(header: Iterable[str], where: str) -> dict[str, int] | None:
             raise DataError(
                 f"{where}: the column {unread[0]!r} would be ignored; name it {column} and give seconds, or remove it"
             )
-    return {column: names.index(name) for column, name in found.items()}
+    columns = {column: names.index(name) for column, name in found.items()}
+    for at, cell in enumerate(header):
+        if names[at] and at not in columns.values():
+            name = OTHER + cell.strip().strip('"')
+            columns[f"{name} (column {at + 1})" if name in columns else name] = at
+    return columns
 
 
 def _no_header(path: Path) -> DataError:
@@ -122,6 +130,10 @@ def _read_json_lines(path: Path, text: str) -> Iterator[TableRow]:
         values = list(item.values())
         if "accepted" in columns and isinstance(answers := values[columns["accepted"]], list):
             values[columns["accepted"]] = "|".join(_json_text(answer, f"{where}: an answer") for answer in answers)
+        for at in (at for name, at in columns.items() if name.startswith(OTHER)):
+            values[at] = (
+                json.dumps(values[at], ensure_ascii=False) if isinstance(values[at], list | dict) else values[at]
+            )
         yield where, {name: _json_text(values[at], f"{where}: {name}") for name, at in columns.items()}
 
 

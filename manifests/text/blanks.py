@@ -9,7 +9,7 @@ from typing import NamedTuple
 from manifests.config import BlanksConfig
 from manifests.errors import DataError
 from manifests.manifest import Sentence
-from manifests.text.words import WORD, fold, is_content_word
+from manifests.text.words import BLANK, WORD, fold, is_content_word
 from vfib_moves import LaterFields, renamed
 
 _LSMDC_MIN_COUNT = 50
@@ -30,9 +30,12 @@ class BlankSentence(LaterFields, _ReleasedBlankSentence):
     context: str = ""
     accepted: tuple[str, ...] = ()
     """Other right answers, of a sentence with one blank."""
+    other_columns: tuple[tuple[str, str], ...] = ()
+    unanswered: bool = False
 
     def answers(self) -> list[str]:
-        return [fold(self.text[start:end]) for start, end in self.char_ranges]
+        """Empty strings where they are withheld."""
+        return ["" if self.unanswered else fold(self.text[start:end]) for start, end in self.char_ranges]
 
     def pieces(self) -> tuple[str, ...]:
         """The text before, between and after the blanks: all that a model may see."""
@@ -49,15 +52,21 @@ def build_blanks(
     sentences: list[Sentence], config: BlanksConfig, required: Sequence[str] = ("train", "val")
 ) -> list[BlankSentence]:
     """Raises if one of the `required` splits would have no blank."""
-    frequent = _frequent_words(sentences, config.min_count)
-    single = [blank for sentence in sentences for blank in _single_blanks(sentence, frequent)]
+    splits = {sentence.split for sentence in sentences}
+    counted_in = {split: "train" if "train" in splits else split for split in splits}
+    frequent = {split: _frequent_words(sentences, split, config.min_count) for split in set(counted_in.values())}
+    single = [blank for each in sentences for blank in _single_blanks(each, frequent[counted_in[each.split]])]
     for split in required:
         if not any(blank.split == split for blank in single):
             raise DataError(
                 f"the {split} split has no blanks; add sentences of at least three clips, "
                 "raise --data-limit, or lower --blanks-min-count"
             )
-    return single if config.mode == "single" else list(_multiple_blanks(sentences, set(answer_list(single))))
+    if config.mode == "single":
+        return single
+    answers = answer_list(single) if "train" in splits else [word for blank in single for word in blank.answers()]
+    answered = [sentence for sentence in sentences if not sentence.unanswered]
+    return [*_multiple_blanks(answered, set(answers)), *(blank for blank in single if blank.unanswered)]
 
 
 def answer_list(blanks: list[BlankSentence]) -> list[str]:
@@ -65,8 +74,8 @@ def answer_list(blanks: list[BlankSentence]) -> list[str]:
     return sorted({answer for blank in blanks if blank.split == "train" for answer in blank.answers()})
 
 
-def _frequent_words(sentences: list[Sentence], min_count: int | None) -> set[str]:
-    captions = [sentence.text for sentence in sentences if sentence.split == "train" and sentence.char_range is None]
+def _frequent_words(sentences: list[Sentence], split: str, min_count: int | None) -> set[str]:
+    captions = [sentence.text for sentence in sentences if sentence.split == split and sentence.char_range is None]
     counts = Counter(fold(word) for text in captions for word in WORD.findall(text))
     threshold = min_count or default_min_count(len(captions))
     return {word for word, count in counts.items() if count >= threshold and is_content_word(word)}
@@ -77,11 +86,14 @@ def _ranges_of(words: set[str], text: str) -> list[tuple[int, int]]:
 
 
 def _single_blanks(sentence: Sentence, frequent: set[str]) -> list[BlankSentence]:
+    further = sentence.later_fields()
+    if sentence.unanswered:
+        char_ranges = [match.span() for match in BLANK.finditer(sentence.text)]
+        return [BlankSentence(sentence.split, sentence.clip_id, sentence.text, char_ranges, **further)]
     if sentence.blanked is not None and sentence.char_range is not None:
         text, char_ranges = sentence.blanked, [sentence.char_range]
     else:
         text, char_ranges = sentence.text, _ranges_of(frequent, sentence.text)
-    further = sentence.later_fields()
     return [BlankSentence(sentence.split, sentence.clip_id, text, [each], **further) for each in char_ranges]
 
 
@@ -99,7 +111,14 @@ def _multiple_blanks(sentences: list[Sentence], answers: set[str]) -> Iterator[B
             if not char_ranges or start >= char_ranges[-1][1]:
                 char_ranges.append((start, end))
         if char_ranges:
-            yield BlankSentence(first.split, first.clip_id, first.text, char_ranges, context=first.context)
+            yield BlankSentence(
+                first.split,
+                first.clip_id,
+                first.text,
+                char_ranges,
+                context=first.context,
+                other_columns=first.other_columns,
+            )
 
 
 def _ranges_of_phrases(answers: set[str], text: str) -> Iterator[tuple[int, int]]:

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from models.errors import ModelError
 from models.networks.components import Steps, Views
@@ -41,15 +41,17 @@ class FeatureBank:
         device: str = "cpu",
         resident: bool | None = None,
         key_frames: Callable[[str, int], list[np.ndarray]] | None = None,
+        tunable: Callable[[int, Mapping[str, int], torch.device], nn.ModuleDict] | None = None,
     ) -> None:
-        """`key_frames` is what `pictures` calls."""
+        """`key_frames` is what `pictures` calls, and `tunable` makes the `backbones` of a `TunedBank`."""
+        self.tunable = tunable
         self._key_frames, self.shows_video = key_frames, bool(sources or key_frames)
         self.device = torch.device(device)
         self.widths = {name: source.shape[1] for name, source in sources.items()}
         self.num_steps = {name: source.shape[0] for name, source in sources.items()}
         self._sources = sources
-        self._clip_ids = list(dict.fromkeys(clip_ids))
-        self._numbers = {clip_id: at for at, clip_id in enumerate(self._clip_ids)}
+        self.clip_ids = list(dict.fromkeys(clip_ids))
+        self._numbers = {clip_id: at for at, clip_id in enumerate(self.clip_ids)}
         self.resident = self._fits() if resident is None else resident
         self._all = {name: self._load(source) for name, source in sources.items()} if self.resident else {}
 
@@ -103,7 +105,7 @@ class FeatureBank:
         return statistics
 
     def _fits(self) -> bool:
-        needed = sum(2 * len(self._clip_ids) * int(np.prod(source.shape)) for source in self._sources.values())
+        needed = sum(2 * len(self.clip_ids) * int(np.prod(source.shape)) for source in self._sources.values())
         if self.device.type == "cuda":
             gc.collect()
             torch.cuda.empty_cache()  # or the features of the training before would count as taken
@@ -111,15 +113,15 @@ class FeatureBank:
         return needed < _RESIDENT_BYTES_ON_CPU
 
     def _load(self, source: Source) -> Steps:
-        values = torch.empty(len(self._clip_ids), *source.shape, dtype=torch.float16, device=self.device)
-        counts = torch.empty(len(self._clip_ids), dtype=torch.long, device=self.device)
-        for start in range(0, len(self._clip_ids), _CLIPS_PER_READ):
+        values = torch.empty(len(self.clip_ids), *source.shape, dtype=torch.float16, device=self.device)
+        counts = torch.empty(len(self.clip_ids), dtype=torch.long, device=self.device)
+        for start in range(0, len(self.clip_ids), _CLIPS_PER_READ):
             chunk = slice(start, start + _CLIPS_PER_READ)
-            values[chunk], counts[chunk] = map(torch.from_numpy, source.read(self._clip_ids[chunk]))
+            values[chunk], counts[chunk] = map(torch.from_numpy, source.read(self.clip_ids[chunk]))
         return Steps(values, counts)
 
     def _read(self, numbers: Tensor) -> Views:
-        clip_ids = [self._clip_ids[number] for number in numbers.tolist()]
+        clip_ids = [self.clip_ids[number] for number in numbers.tolist()]
         video = {name: Steps(*map(torch.from_numpy, source.read(clip_ids))) for name, source in self._sources.items()}
         if self.device.type == "cuda":
             with torch.cuda.device(self.device):

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from models.config import TrainConfig
 from models.learning.devices import autocast
-from models.networks.components import Steps, Text, Views
+from models.networks.components import Encoder, Steps, Text, Views
 from models.networks.network import Network
 
 IGNORED = -100
@@ -49,9 +49,12 @@ class TrainingStep:
         self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.loss_sum = torch.zeros((), device=device)
         """Kept on the device, so that no step waits for it."""
-        slow = network.slow_parameters() if slow_share < 1 else []
-        others = [parameter for parameter in self._parameters if not any(parameter is each for each in slow)]
-        shares = [(others, 1.0), *([(slow, slow_share)] if slow else [])]
+        slow: list[Tensor] = network.slow_parameters() if slow_share < 1 else []
+        tuned: list[Tensor] = list(network.backbones.parameters()) if network.backbones else []
+        apart = set(map(id, [*slow, *tuned]))
+        others: list[Tensor] = [parameter for parameter in self._parameters if id(parameter) not in apart]
+        shares = [(others, 1.0), (slow, slow_share), (tuned, config.backbone_learning_rate / config.learning_rate)]
+        shares = [(parameters, share) for parameters, share in shares if parameters]
         self._peak_rates = [config.learning_rate * share for _, share in shares]
         # Tensors, so that a graph reads the current rates and not those that it was captured with.
         self._rates = [torch.tensor(peak, device=device) for peak in self._peak_rates]
@@ -90,7 +93,9 @@ class TrainingStep:
         with autocast(self._device):
             scores_BV = self._network(inputs.text, inputs.video).scores_BV
         loss = functional.cross_entropy(scores_BV.float(), inputs.labels_B, ignore_index=IGNORED, reduction="sum")
-        (loss / len(inputs.labels_B)).backward()
+        encoder = self._network.encoder
+        side_loss = encoder.side_loss(inputs.text, inputs.labels_B) if isinstance(encoder, Encoder) else 0.0
+        ((loss + side_loss) / len(inputs.labels_B)).backward()
         torch.nn.utils.clip_grad_norm_(self._parameters, self._config.max_gradient_norm, foreach=True)
         self.optimizer.step()
         self.loss_sum += loss.detach()

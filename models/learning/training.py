@@ -66,15 +66,18 @@ def train_in_place(network: Network, inputs: FitInputs, graphs: bool | None = No
         built_in = all(
             isinstance(component, str) for component in find_variant(network.blueprint.model.variant).components
         )
-        graphs = device.type == "cuda" and network.blueprint.lm is None and built_in
+        graphs = device.type == "cuda" and network.blueprint.lm is None and not network.backbones and built_in
     on_device = torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
     with torch_threads(useful_threads(network, inputs.cores)), on_device:
         trainer = _Trainer(network, config, inputs.training, inputs.validation, inputs.bank, graphs)
         if not (checkpoint and trainer.resume(checkpoint)):
-            trainer.start()
+            trainer.start(inputs.start)
+        for epoch in trainer.history:
+            inputs.show_epoch(epoch)
         inputs.skip(len(inputs.training.questions) * (len(trainer.history) - 1 if trainer.step else config.epochs))
-        while trainer.step and len(trainer.history) <= config.epochs:
+        while trainer.step and len(trainer.history) <= config.epochs and not _has_stalled(trainer.history, config):
             trainer.run_epoch(inputs.advance)
+            inputs.show_epoch(trainer.history[-1])
             if checkpoint:
                 trainer.save(checkpoint)
     network.load_own_state(trainer.best_state)
@@ -97,6 +100,10 @@ def best_epoch(history: list[Epoch]) -> Epoch:
     return max(history, key=lambda epoch: (epoch["val_accuracy"], -epoch["val_loss"]))
 
 
+def _has_stalled(history: list[Epoch], config: TrainConfig) -> bool:
+    return bool(config.patience and history[-1]["epoch"] - best_epoch(history)["epoch"] >= config.patience)
+
+
 class _Trainer:
     def __init__(
         self,
@@ -117,7 +124,15 @@ class _Trainer:
             self.batches = Batches(network, training.questions, bank)
             self.labels = training.labels(network.blueprint.answers).to(bank.device)
 
-    def start(self) -> None:
+    def start(self, state: dict[str, Tensor] | None) -> None:
+        """A `state` to go on from keeps its feature statistics, which its weights were learnt on."""
+        if state:
+            self.network.start_from(state)
+        else:
+            self._initialise()
+        self._validate(loss=None, seconds=0.0)
+
+    def _initialise(self) -> None:
         for parameter in self.network.slow_parameters():  # at full size, its random start would tell the clips apart
             parameter.data.mul_(self.slow_share)
         for name, (mean, std) in self.bank.statistics(question.clip_id for question in self.training.questions).items():
@@ -125,7 +140,6 @@ class _Trainer:
             assert isinstance(standardise, Standardise)
             standardise.mean.copy_(mean)
             standardise.std.copy_(std)
-        self._validate(loss=None, seconds=0.0)
 
     def run_epoch(self, advance: Advance) -> None:
         assert self.step is not None

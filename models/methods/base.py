@@ -38,6 +38,11 @@ class FitInputs:
     """For the progress bar, whose end is `config.epochs` times the number of training blanks."""
     skip: Advance = lambda count: None
     """The same for blanks that an earlier, stopped training has done."""
+    show_epoch: Callable[[Epoch], object] = lambda epoch: None
+    """Puts a finished epoch on the console and in TensorBoard."""
+    start: dict[str, Any] | None = None
+    """For a method that `can_go_on`: the `state` of a model to go on from. Its words and answers come first in the
+    blueprint's lists."""
 
 
 class Method:
@@ -51,6 +56,8 @@ class Method:
     """Whether it calls `bank.pictures`."""
     uses_language_model: ClassVar[bool] = False
     """Whether it wants the `[lm]` settings, which it then finds in `blueprint.lm`."""
+    can_go_on: ClassVar[bool] = False
+    """Whether `fit` uses `inputs.start`, for --train-from."""
     calibrated = False
     """Unless it is, `temperature` is fitted after `fit`, if there is a validation split."""
     temperature = 1.0

@@ -26,6 +26,8 @@ def seed_everything(seed: int) -> None:
 def fit_and_save(blueprint: Blueprint, inputs: FitInputs, path: Path) -> list[Epoch]:
     seed_everything(inputs.config.seed)
     method = build_method(blueprint)
+    if inputs.start is not None and not method.can_go_on:
+        raise ModelError(f"{blueprint.model.variant} cannot go on from a stored model; leave out --train-from")
     with torch_threads(method.threads(inputs.cores)):
         history = _checked_history(method.fit(inputs), method)
         if not method.calibrated and inputs.validation.questions:

@@ -19,5 +19,7 @@ class Grounded(NetworkMethod):
         tower = TextTower(self.blueprint.image_text)
         weight = self.blueprint.model.evidence_weight * tower.logit_scale
         self.network.answers_VD.copy_(weight * tower.embed_words(self.blueprint.answers, inputs.bank.device))
+        if inputs.start:  # they were just made, with this run's weight
+            inputs.start.pop("answers_VD")
         del tower
         return super().fit(inputs)

@@ -44,7 +44,7 @@ def save_methods(path: Path, methods: Sequence[Method], **metadata: Any) -> None
         extras.append(
             {"temperature": method.temperature, "calibrated": method.calibrated, "arrays": arrays, "values": values}
         )
-    members = [method.blueprint.model_dump(mode="json") for method in methods]
+    members = [method.blueprint.model_dump(mode="json", exclude={"model": {"file"}}) for method in methods]
     write_tensors(path, groups, metadata | {"members": members, "extras": extras})
 
 

@@ -31,6 +31,11 @@ class Variant(LaterFields, _ReleasedVariant):
 
     method: Component | None = None
     """A subclass of `Method`, in place of a network."""
+    min_tuned_stages: int = 0
+
+    def tuned_stages(self, asked: int) -> int:
+        """How many of the backbones' stages it trains. Only a plain network that reads video can."""
+        return max(asked, self.min_tuned_stages) if self.views and not self.method else 0
 
     @property
     def components(self) -> list[Component]:
@@ -88,6 +93,7 @@ VIEW_OF = {
     "baselines.VideoFirst": "summary",
     "baselines.VideoFirstAndLast": "summary",
     "baselines.VideoWithEachWord": "summary",
+    "concepts.ConceptEncoder": "grid",
     "language.WatchingEncoder": "grid",
     **dict.fromkeys((_GROUNDED_ZERO_SHOT, _GROUNDED, _RESCORING), "frames"),
 }
@@ -106,9 +112,19 @@ VARIANTS = {
     "video": Variant("BiLSTM over key frames", None, ("pooling.FrameBiLstm",)),
     "moviefib-2d": Variant("MovieFIB, LSTM over key frames", _BILSTM, ("pooling.FrameLstm",)),
     "moviefib-c3d": Variant("MovieFIB, LSTM over shots", _BILSTM, ("pooling.ShotLstm",)),
+    "moviefib-2d-tuned": Variant(
+        "MovieFIB, LSTM over key frames, fine-tuned", _BILSTM, ("pooling.FrameLstm",), min_tuned_stages=1
+    ),
+    "moviefib-2d-c3d-tuned": Variant(
+        "MovieFIB, LSTMs over key frames and shots, fine-tuned",
+        _BILSTM,
+        ("pooling.FrameLstm", "pooling.ShotLstm"),
+        min_tuned_stages=1,
+    ),
     "video-text": Variant("Video + textual encoding", "baselines.VideoFirst"),
     "two-videos-text": Variant("2 videos + textual encoding", "baselines.VideoFirstAndLast"),
     "ask-your-neurons": Variant("Ask Your Neurons", "baselines.VideoWithEachWord"),
+    "snuvl": Variant("SNUVL", "concepts.ConceptEncoder"),
     "no-attention": Variant("Without attention", _TWO_STAGE, ("pooling.GridMean", "pooling.ShotMean")),
     "no-spatial": Variant("Without spatial attention", _TWO_STAGE, (_TEMPORAL,)),
     "no-temporal": Variant("Without temporal attention", _TWO_STAGE, (_SPATIAL,)),
@@ -133,6 +149,23 @@ OTHER_VARIANTS = {
 
 ENSEMBLE = "ensemble"
 """Not a network: the weighted mean of the probabilities of `model.members`."""
+FIXED_ENSEMBLES = {"snuvl-ensemble": ("snuvl",) * 3}
+"""Ensembles that have their own members."""
+
+
+def is_ensemble(name: str) -> bool:
+    return name == ENSEMBLE or name in FIXED_ENSEMBLES
+
+
+def members_of(name: str, members: tuple[str, ...]) -> tuple[str, ...]:
+    """The variants to train for this one. `members` is the setting."""
+    return members if name == ENSEMBLE else FIXED_ENSEMBLES.get(name, (name,))
+
+
+def describe_variant(name: str) -> str:
+    if name in FIXED_ENSEMBLES:
+        return f"{find_variant(FIXED_ENSEMBLES[name][0]).description}, ensemble"
+    return "Ensemble" if name == ENSEMBLE else find_variant(name).description
 
 
 def view_of(component: Component) -> str:
@@ -157,7 +190,7 @@ def is_user_code(name: str) -> bool:
 
 def check_variant_name(name: str, *, ensemble: bool = True) -> str:
     """Imports nothing, so it is safe on a name from a file."""
-    built_in = [*VARIANTS, *OTHER_VARIANTS, *([ENSEMBLE] if ensemble else [])]
+    built_in = [*VARIANTS, *OTHER_VARIANTS, *([ENSEMBLE, *FIXED_ENSEMBLES] if ensemble else [])]
     if name not in built_in and not is_user_code(name):
         raise ValueError(f"choose one of {', '.join(built_in)}, or your own as package.module:NAME")
     return name

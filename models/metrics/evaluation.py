@@ -42,9 +42,13 @@ def evaluate(
     advance: Advance = lambda count: None,
     weights: Sequence[float] | None = None,
 ) -> tuple[dict[str, Any], dict[str, list[Any]], dict[str, np.ndarray]]:
-    """Metrics, columns with a row per blank, and attention (blanks, T) by view. Every blank weighs the same."""
+    """Metrics, columns with a row per blank, and attention (blanks, T) by view. Every blank weighs the same.
+
+    Where the answers are withheld, as empty strings, there are predictions and no scores.
+    """
     members, count = list(map(as_method, methods)), len(examples.answers)
-    can_shuffle = bank.shows_video and len({question.clip_id for question in examples.questions}) > 1
+    answered = any(examples.answers)
+    can_shuffle = answered and bank.shows_video and len({question.clip_id for question in examples.questions}) > 1
     asked = [*examples.questions, *(shuffle_videos(examples.questions) if can_shuffle else ())]
     best: list[dict[str, float]] = [{}] * len(asked)
     attention: dict[str, np.ndarray] = {}
@@ -70,6 +74,8 @@ def evaluate(
         "blanks": count,
         "shuffled_accuracy": sum(columns["correct_shuffled"]) / count if shuffled else None,
     }
+    if not answered:
+        metrics, columns = metrics | {"accuracy": None, "top5": None}, columns | {"correct": [None] * count}
     return metrics, columns, {view: weights_BT[:count] for view, weights_BT in attention.items()}
 
 

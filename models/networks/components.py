@@ -48,6 +48,14 @@ class Encoder(nn.Module):
         """Scores (B, V) from u_q and the visual vectors, for an encoder that brings its own head."""
         raise NotImplementedError
 
+    def side_loss(self, text: Text, labels_B: Tensor) -> Tensor | float:
+        """What else it learns from the batch that it has just read, summed over the rows with a label of 0 or more."""
+        return 0.0
+
+    def slow_parameters(self) -> list[Tensor]:
+        """As those of a `Visual`."""
+        return []
+
     def frozen_names(self, prefix: str) -> set[str]:
         """Entries of the state dict that come from a published model and are not stored again."""
         return set()

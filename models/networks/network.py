@@ -54,6 +54,8 @@ class Network(nn.Module):
         attends = any(module.attends for module in self.visual)
         self.w_u = nn.Linear(self.size, blueprint.model.attention_size) if attends else None  # shared, Eq. 8 and 12
         self.head = load_component(variant.head)(fitted) if variant.head else None
+        self.backbones: nn.ModuleDict | None = None
+        """Their tuned stages, which are trained and stored with the network. Its bank runs them."""
         self.register_buffer("temperature", torch.ones(()))
 
     def tokenise(self, questions: Sequence[Question]) -> Text:
@@ -79,7 +81,8 @@ class Network(nn.Module):
         return Scores(self.encoder.score(sentence_BD, seen, text), attention)
 
     def slow_parameters(self) -> list[Tensor]:
-        return [each for module in self.visual if isinstance(module, Visual) for each in module.slow_parameters()]
+        modules = (module for module in (self.encoder, *self.visual) if isinstance(module, Encoder | Visual))
+        return [each for module in modules for each in module.slow_parameters()]
 
     def own_state(self) -> dict[str, Tensor]:
         """What is stored: everything but a frozen language model."""
@@ -90,3 +93,10 @@ class Network(nn.Module):
         if state.keys() != self.own_state().keys():
             raise RuntimeError(f"its tensors are not those of the variant {self.blueprint.model.variant}")
         self.load_state_dict(state, strict=False)
+
+    def start_from(self, state: dict[str, Tensor]) -> None:
+        """Take the state of the same network with fewer words and answers. The new ones come last in each tensor."""
+        grown = {name: value.clone() for name, value in self.own_state().items()}
+        for name in state.keys() - {"temperature"}:
+            grown[name][tuple(map(slice, state[name].shape))] = state[name]
+        self.load_own_state(grown)

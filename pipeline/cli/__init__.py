@@ -6,13 +6,14 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pipeline.cli import clean, export, plan, predict, runs, status, submit, weights
+from pipeline.cli import clean, compare, export, plan, predict, runs, status, submit, weights
 from pipeline.config.flags import add_flags, read_settings
 from pipeline.errors import EXPECTED_ERRORS, describe
 
 _COMMANDS = {
     "plan": plan,
     "runs": runs,
+    "compare": compare,
     "clean": clean,
     "submit": submit,
     "status": status,

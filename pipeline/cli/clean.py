@@ -11,14 +11,17 @@ from pipeline.errors import PipelineError
 from pipeline.progress import format_bytes
 from pipeline.runs.cache_usage import registry_lock
 from pipeline.runs.cleaning import Item, find_removable
+from pipeline.runs.recorded import run_named
 
-USAGE = "[--frames] [--run ID]... [--yes] [--run-workdir DIR]"
+USAGE = "[--frames] [--run NAME_OR_ID]... [--yes] [--run-workdir DIR]"
 SETTINGS = FOLDERS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--frames", action="store_true", help="also the decoded frames; the features stay valid")
-    parser.add_argument("--run", action="append", default=[], metavar="ID", help="also this run, and what only it uses")
+    parser.add_argument(
+        "--run", action="append", default=[], metavar="NAME_OR_ID", help="also this run, and what only it uses"
+    )
     parser.add_argument("--yes", action="store_true", help="delete what is listed")
 
 
@@ -26,8 +29,9 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
     cachedir = settings.cachedir
     if not (cachedir / "runs").is_dir():
         raise PipelineError(f"{cachedir} is not a cache that records runs; check --run-workdir and --run-cachedir")
+    runs = [(run_named(settings.run.workdir, name) or {"id": name})["id"] for name in options.run]
     with registry_lock(cachedir) if options.yes else nullcontext():
-        items, notes = find_removable(settings.run.workdir, cachedir, frames=options.frames, runs=options.run)
+        items, notes = find_removable(settings.run.workdir, cachedir, frames=options.frames, runs=runs)
         total = _list(items)
         if options.yes:
             for item in items:

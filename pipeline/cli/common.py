@@ -13,7 +13,7 @@ FOLDERS = ("--run-workdir", "--run-cachedir")
 
 def add_goal(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "task", nargs="?", default="RunAll", choices=GOALS, metavar="TASK", help="RunAll, Reproduce or a stage"
+        "task", nargs="?", default="RunAll", choices=GOALS, metavar="TASK", help="RunAll, Reproduce, Sweep or a stage"
     )
 
 

@@ -8,7 +8,7 @@ from pipeline.errors import PipelineError
 from pipeline.progress import say
 from pipeline.runs.recorded import latest_model
 
-USAGE = "(model FILE | features FILE.h5 | features FOLDER) [--overwrite] [--run-workdir DIR]"
+USAGE = "(model FILE | features FILE.h5 | features FOLDER) [--run NAME_OR_ID] [--overwrite] [--run-workdir DIR]"
 SETTINGS = ("--run-workdir",)
 
 
@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("what", choices=("model", "features"))
     parser.add_argument("target", type=Path, nargs="?", metavar="FILE", help="unset: model.safetensors or features.h5")
     parser.add_argument("--format", choices=("hdf5", "npy"), help="of features; unset: hdf5 for a name in .h5 or .hdf5")
+    parser.add_argument("--run", metavar="NAME_OR_ID", help="unset: the latest that has what is asked for")
     parser.add_argument("--overwrite", action="store_true", help="replace a file that is already there")
 
 
@@ -30,13 +31,13 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
         raise PipelineError(f"{target} exists; choose another name, or pass --overwrite")
     if options.what == "model":
         target.parent.mkdir(parents=True, exist_ok=True)
-        model = latest_model(settings.run.workdir)
+        model = latest_model(settings.run.workdir, options.run)
         model.export(target)
         if any(made["weights"] == "random" for made in model.metadata["extractors"].values()):
             say("This model was trained on backbones with random weights.")
         print(f"Wrote {target}")
         return
-    opened = feature_set.open_features(settings.run.workdir)
+    opened = feature_set.open_features(settings.run.workdir, run=options.run)
     kind = options.format or ("hdf5" if target.suffix.lower() in (".h5", ".hdf5") else "npy")
     (feature_export.export_hdf5 if kind == "hdf5" else feature_export.export_npy)(opened, target)
     print(f"Wrote the features of {len(opened):,} clips to {target}")

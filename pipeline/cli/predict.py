@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from extractors.config import BackboneConfig
 from extractors.streams import all_streams
 from manifests.formats.plain import timed_rows
-from manifests.formats.tables import TABLE_SUFFIXES
+from manifests.formats.tables import OTHER, TABLE_SUFFIXES
 from manifests.formats.times import parse_span
 from manifests.text.words import BLANK
 from manifests.video_files.finder import VideoFinder
@@ -18,6 +18,7 @@ from pipeline.config.settings import Settings, flag
 from pipeline.errors import PipelineError
 from pipeline.progress import say
 from pipeline.runs.recorded import names_in
+from pipeline.stages.prediction_table import carried_names
 
 if TYPE_CHECKING:
     from pipeline.inference.predictor import Answer, Predictor
@@ -28,6 +29,7 @@ SETTINGS = (
     *("--model-variant", "--model-members", "--lm-model", "--vlm-"),
     *(flag(stream, key) for stream in all_streams() for key in ("backbone", "weights", "features")),
 )
+_ASKED_COLUMNS = ("video", "start", "end", "sentence")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sentence", nargs="?", metavar="SENTENCE", help="with three or more underscores for each blank")
     parser.add_argument("--manifest", type=Path, metavar="FILE", help="another way to name a manifest")
     parser.add_argument("--model", type=Path, metavar="FILE", help="an exported model; unset: the work folder's latest")
+    parser.add_argument("--run", metavar="NAME_OR_ID", help="the run of the work folder whose model answers")
     parser.add_argument("--zero-shot", action="store_true", help="answer with no training and no work folder")
     parser.add_argument("--choices", metavar="A,B,C", help="answer only with these")
     parser.add_argument("--context", default="", metavar="TEXT", help="dialogue to read beside the sentence")
@@ -46,9 +49,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--figure", type=Path, metavar="FILE", help="save the attention picture, such as out.png")
 
 
-def load_predictor(model: Path | None, settings: Settings) -> "Predictor":
+def load_predictor(model: Path | None, settings: Settings, run: str | None = None) -> "Predictor":
     from pipeline.inference.predictor import Predictor
 
+    model = model or settings.model.file
     if model is None and not settings.run.workdir.is_dir():
         raise PipelineError(
             f"{settings.run.workdir} does not exist; pass --zero-shot to answer with no training, "
@@ -60,6 +64,7 @@ def load_predictor(model: Path | None, settings: Settings) -> "Predictor":
         language_model=settings.given["lm"].get("model"),
         vision_language_model=settings.given["vlm"].get("model"),
         trusted=names_in(settings.model_dump()),
+        run=run,
     )
     if fixed := [flag("vlm", key) for key in settings.given["vlm"] if key != "model"]:
         say(f"Not using {', '.join(fixed)}: a stored model keeps its own settings.")
@@ -79,9 +84,11 @@ def load_predictor(model: Path | None, settings: Settings) -> "Predictor":
 def _chosen_predictor(options: argparse.Namespace, settings: Settings) -> "Predictor":
     from pipeline.inference.predictor import Predictor
 
-    if options.zero_shot and options.model:
-        raise PipelineError("--zero-shot uses no trained model; leave out either it or --model")
-    predictor = Predictor.zero_shot(settings) if options.zero_shot else load_predictor(options.model, settings)
+    if options.zero_shot and (options.model or options.run):
+        raise PipelineError("--zero-shot uses no trained model; leave out either it or --model and --run")
+    predictor = (
+        Predictor.zero_shot(settings) if options.zero_shot else load_predictor(options.model, settings, options.run)
+    )
     if options.zero_shot and settings.spatial.features:
         predictor.ready_features["spatial"] = settings.spatial.features
     if not predictor.calibrated:
@@ -160,6 +167,7 @@ def _predict_many(manifest: Path, options: argparse.Namespace, settings: Setting
     answers = _chosen_predictor(options, settings).fill_many(queries, choices=_choices(options))
     items = [
         _as_json(cells["video"], cells["sentence"], start, end, found)
+        | ({"columns": own} if (own := _carried(cells)) else {})
         for (_, cells, start, end), found in zip(rows_asked, answers, strict=True)
     ]
     print(json.dumps(items, indent=1) if options.json else _as_csv(items).rstrip("\n"))
@@ -167,13 +175,19 @@ def _predict_many(manifest: Path, options: argparse.Namespace, settings: Setting
         raise PipelineError(f"{len(errors)} of {len(items)} rows have no answer, such as {errors[0]}")
 
 
+def _carried(cells: dict[str, str]) -> dict[str, str]:
+    return {name.removeprefix(OTHER): cell for name, cell in cells.items() if name not in _ASKED_COLUMNS}
+
+
 def _as_csv(items: list[dict[str, Any]]) -> str:
-    asked_columns, rows = ("video", "start", "end", "sentence"), []
+    header, rows = (*_ASKED_COLUMNS, "blank", "prediction", "probability", "top5", "error"), []
+    carried = carried_names((name for item in items for name in item.get("columns", ())), header)
     for item in items:
-        asked = [item[name] for name in asked_columns]
+        asked = [item[name] for name in _ASKED_COLUMNS]
+        others = [item.get("columns", {}).get(name, "") for name in carried]
         if "error" in item:
-            rows.append([*asked, "", "", "", "", item["error"]])
+            rows.append([*asked, "", "", "", "", item["error"], *others])
         for number, top in enumerate(item["blanks"], start=1):
             words = [guess["word"] for guess in top]
-            rows.append([*asked, number, words[0], top[0]["probability"], one_cell(words), ""])
-    return csv_text((*asked_columns, "blank", "prediction", "probability", "top5", "error"), rows)
+            rows.append([*asked, number, words[0], top[0]["probability"], one_cell(words), "", *others])
+    return csv_text([*header, *carried.values()], rows)

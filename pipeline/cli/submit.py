@@ -5,7 +5,7 @@ import argparse
 from pipeline.cli.common import ALL_SETTINGS, add_goal, checked_run, print_table
 from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
-from pipeline.runs import results
+from pipeline.runs.summary import summary
 
 USAGE = "[TASK] [--dry-run] [the flags of the run]"
 SETTINGS = ALL_SETTINGS
@@ -35,4 +35,4 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
         print_table([["job", "stage", "part"], *([job["id"], job["label"], job["part"]] for job in jobs)])
         print(f"Follow them with: vfib status --run-workdir {settings.run.workdir}")
     else:
-        print("\n".join(["Nothing to submit: every stage is cached.", *results.summary(run)]))
+        print("\n".join(["Nothing to submit: every stage is cached.", *summary(run)]))

@@ -37,10 +37,11 @@ def options() -> Iterator[Option]:
             literals = (kind for kind in (field.annotation, *get_args(field.annotation)) if get_origin(kind) is Literal)
             if choices := [choice for kind in literals for choice in get_args(kind)]:
                 text += f" Choices: {', '.join(choices)}."
-            if not field.is_required() and field.default not in (None, ()) and field.annotation is not bool:
+            is_switch = field.annotation in (bool, bool | None)
+            if not field.is_required() and field.default not in (None, ()) and not is_switch:
                 default = ",".join(field.default) if isinstance(field.default, tuple) else field.default
                 text += f" Default: {default}."
-            yield Option(section, key, text.replace("%", "%%"), field.annotation is bool)
+            yield Option(section, key, text.replace("%", "%%"), is_switch)
 
 
 def _description(config: Any, key: str) -> str:

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 import warnings
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -15,12 +16,13 @@ from extractors.config import StreamConfig
 from extractors.streams import all_streams
 from manifests import BlanksConfig, DataConfig
 from models import LanguageModelConfig, ModelConfig, TrainConfig, VisionLanguageConfig
-from models.methods.variants import ENSEMBLE, check_variant_name, find_variant, is_user_code
+from models.methods.variants import check_variant_name, find_variant, is_ensemble, is_user_code
 from pipeline.caching.code_key import module_of
 from pipeline.config.presets import LANGUAGE_MODEL_RECIPE, PRESETS, Values
 from pipeline.errors import PipelineError
 
 _PATHS = {"run": ("workdir", "cachedir"), "data": ("annotations", "videos")}
+_MODEL_FILES = (("model", "file"), ("train", "from"))
 
 
 def _split_list(value: object) -> object:
@@ -40,6 +42,8 @@ class Part(NamedTuple):
 class RunConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
     workdir: Path = Path("work")
     """Where results and, by default, the cache go."""
+    name: str | None = None
+    """A name for this run, which `vfib` commands take as --run. It passes to the last run that was given it."""
     cachedir: Path | None = None
     """Where the stages' outputs go; several work folders may share it. Unset: WORKDIR/cache."""
     preset: Literal["demo", "paper", "authors", "cpu", "grounded", "modern"] | None = None
@@ -59,6 +63,13 @@ class RunConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings
 
     _lists = field_validator("force", mode="before")(_split_list)
 
+    @field_validator("name")
+    @classmethod
+    def _plain_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"\w[\w.+=-]{0,79}", name):
+            raise ValueError("use up to 80 letters, digits and _ . + = -, and begin with a letter or digit")
+        return name
+
     @field_validator("part", mode="before")
     @classmethod
     def _parse_part(cls, value: Any) -> tuple[int, int] | None:
@@ -75,8 +86,18 @@ class EvaluateConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docst
     """The splits to score. Use val alone while tuning."""
     compare: tuple[str, ...] = ()
     """Further variants to train and to show in the report, separated by commas."""
+    by: tuple[str, ...] = ()
+    """Break the report's accuracy down by these, separated by commas: columns of the manifest, or part_of_speech."""
+    paper_column: bool | None = None
+    """Whether the report's tables show the paper's figures. Unset: only on LSMDC."""
 
     _lists = field_validator("splits", "compare", mode="before")(_split_list)
+
+    @field_validator("by", mode="before")
+    @classmethod
+    def _split_at_commas(cls, value: object) -> object:
+        """A column's name may have spaces."""
+        return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
 
     @field_validator("splits")
     @classmethod
@@ -87,6 +108,11 @@ class EvaluateConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docst
     @classmethod
     def _known_variants(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(map(check_variant_name, names))
+
+
+class SweepConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
+    grid: str | None = None
+    """What the task Sweep tries, such as "train.learning_rate=0.003,0.01 model.dropout=0.1,0.3"."""
 
 
 class SlurmConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
@@ -122,6 +148,7 @@ class Settings(BaseModel, frozen=True, extra="allow"):
     vlm: VisionLanguageConfig = VisionLanguageConfig()
     train: TrainConfig
     evaluate: EvaluateConfig
+    sweep: SweepConfig = SweepConfig()
     slurm: SlurmConfig
     given: Values = Field(exclude=True)
     """What was set explicitly, with absolute paths."""
@@ -145,6 +172,10 @@ class Settings(BaseModel, frozen=True, extra="allow"):
         changes = {section: dict(values) for section, values in changes.items()}
         check_names(changes)
         return Settings.resolve(**_merge(self.given, {"run": {"workdir": self.run.workdir}}, changes))
+
+    def with_defaults(self, defaults: Values) -> "Settings":
+        """These settings, with `defaults` for whatever the user did not give."""
+        return Settings.resolve(**_merge(defaults, self.given, {"run": {"workdir": self.run.workdir}}))
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> "Settings":
         """As `vary`, where a section may also be a whole config, such as `update={"train": TrainConfig(epochs=3)}`."""
@@ -226,7 +257,7 @@ def _validate(section: str, values: Mapping[str, Any]) -> Any:
 def _uses_language_model(variant: str) -> bool:
     if is_user_code(variant):
         module_of(variant)
-    return variant != ENSEMBLE and find_variant(variant).uses_language_model
+    return not is_ensemble(variant) and find_variant(variant).uses_language_model
 
 
 def _differences(config: BaseModel, other: BaseModel) -> dict[str, Any]:
@@ -245,6 +276,7 @@ def _merge(*layers: Mapping[str, Mapping[str, Any]]) -> Values:
 def _with_absolute_paths(values: Values) -> Values:
     """So that a job that starts in another folder finds the same files."""
     paths = [(section, key) for section, keys in _PATHS.items() for key in keys if values[section].get(key)]
+    paths += [(section, key) for section, key in _MODEL_FILES if values[section].get(key)]
     for name, stream in all_streams().items():
         paths += [(name, "features")] if values[name].get("features") else []
         paths += [(name, "weights")] if values[name].get("weights", "random") not in ("pretrained", "random") else []

@@ -12,7 +12,7 @@ from extractors.streams import SPATIAL, TEMPORAL, Stream, all_streams
 from extractors.video.sampling import MAX_SHOTS
 from pipeline.caching.outputs import whole_folder
 from pipeline.errors import PipelineError
-from pipeline.runs.recorded import recorded_runs
+from pipeline.runs.recorded import find_run, recorded_runs
 from pipeline.stages.sharded import FEATURES_FILE
 
 
@@ -73,14 +73,17 @@ class FeatureSet:
             yield names["vectors"], store.vectors(clip_id), store.times(clip_id)
 
 
-def open_features(workdir: str | Path = "work") -> FeatureSet:
-    """The features of the latest run of `workdir` that has any."""
+def open_features(workdir: str | Path = "work", *, run: str | None = None) -> FeatureSet:
+    """The features of the latest run of `workdir` that has any, or of the `run` with this name or id."""
     workdir = Path(workdir).absolute()
-    run = next((run for run in recorded_runs(workdir) if run["features"]), None)
-    if run is None:
-        raise PipelineError(f"{workdir} has no features; run RunAll, ExtractSpatial or ExtractTemporal there first")
+    runs = [find_run(workdir, run)] if run else recorded_runs(workdir)
+    if not (found := next((each for each in runs if each["features"]), None)):
+        where = f"the run {run}" if run else workdir
+        raise PipelineError(f"{where} has no features; run RunAll, ExtractSpatial or ExtractTemporal there first")
     stores = {
-        section: FeatureStore(whole_folder(workdir / run["cachedir"], name) / FEATURES_FILE for name in made["shards"])
-        for section, made in run["features"].items()
+        section: FeatureStore(
+            whole_folder(workdir / found["cachedir"], name) / FEATURES_FILE for name in made["shards"]
+        )
+        for section, made in found["features"].items()
     }
-    return FeatureSet(stores, {section: made["settings"] for section, made in run["features"].items()})
+    return FeatureSet(stores, {section: made["settings"] for section, made in found["features"].items()})

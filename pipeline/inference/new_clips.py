@@ -52,6 +52,8 @@ class FeatureMaker:
         self._views, self._device, self._trusted = views, device, trusted
         self._streams = [stream for stream in all_streams().values() if not stream.views.keys().isdisjoint(views)]
         self._made_by: dict[str, dict[str, Any]] = metadata["extractors"]
+        self.configs: dict[str, BackboneConfig] = {}
+        """By stream, those of the backbones that have been needed so far."""
         self._backbones: dict[str, Backbone] = {}
         self.weights_files: dict[str, str] = dict(metadata["weights_files"])
         self.backbone_folders: dict[str, str] = dict(metadata.get("backbone_folders", {}))
@@ -95,7 +97,7 @@ class FeatureMaker:
 
     def _extract(self, streams: list[Stream], clips: Mapping[NewClip, str], scratch: Path) -> dict[str, str]:
         """Through the same stores as in training, JPEG round trip included."""
-        configs = {stream.name: self._config(stream) for stream in streams if stream.name not in self._backbones}
+        self.configs |= {stream.name: self._config(stream) for stream in streams if stream.name not in self._backbones}
         spans = defaultdict(list)
         for clip, clip_id in clips.items():
             spans[clip.video].append(Span(clip_id, clip.start, clip.end))
@@ -107,7 +109,7 @@ class FeatureMaker:
         for stream in streams if len(failures) < len(clips) else ():
             assert stream.source is not None
             if stream.name not in self._backbones:
-                self._backbones[stream.name] = load_backbone(configs[stream.name])
+                self._backbones[stream.name] = load_backbone(self.configs[stream.name])
             with (
                 BatchRunner(self._backbones[stream.name], self._device, cores) as runner,
                 tqdm(

@@ -28,7 +28,7 @@ from pipeline.launch import machine
 from pipeline.progress import say
 from pipeline.runs.recorded import latest_model
 from pipeline.stages.backbone_key import BackboneKey
-from pipeline.stages.decode_clips import FRAMES_FILE
+from pipeline.stages.decode_clips import FRAMES_FILE, Frames
 from pipeline.stages.learning import open_bank
 from vfib_moves import LaterFields, renamed
 
@@ -103,14 +103,18 @@ class Predictor:
         language_model: str | None = None,
         vision_language_model: str | None = None,
         trusted: Collection[str] = (),
+        run: str | None = None,
     ) -> "Predictor":
-        """From an exported file, or the latest model of a work folder.
+        """From an exported file, or from a work folder: its latest model, or that of the `run` with this name or id.
+
 
         `language_model` and `vision_language_model` are those models' folders on this machine.
         A `package.module:NAME` that an exported file names is imported only if it is among the `trusted` names.
         """
         path, trusted = Path(path).absolute(), [trusted] if isinstance(trusted, str) else list(trusted)
-        model = latest_model(path) if path.is_dir() else None
+        if run and not path.is_dir():
+            raise PipelineError(f"{path} is not a work folder, so it has no run {run}; choose either a model or a run")
+        model = latest_model(path, run) if path.is_dir() else None
         trusted += model.names if model else []
         for reference in filter(is_user_code, trusted):
             module_of(reference)
@@ -231,7 +235,9 @@ class Predictor:
         if not questions:
             return results
         files = {view: [scratch / stream.name] for view, stream in self._stream_of.items()}
-        frames = [scratch / FRAMES_FILE] if self._reads_pictures else []
+        is_tuned = any(method.blueprint.model.tuned_stages for method in self.methods)
+        backbones = self._features.configs if is_tuned and not self.ready_features else {}
+        frames = Frames([scratch / FRAMES_FILE], backbones) if self._reads_pictures or backbones else None
         bank = open_bank(files, [question.clip_id for question in questions], self._device, frames=frames)
         self._check_widths(bank)
         with torch_threads(max(method.threads(machine.available_cores()) for method in self.methods)):

@@ -23,7 +23,8 @@ from pipeline.errors import EXPECTED_ERRORS, PipelineError, describe
 from pipeline.launch import luigi_internals
 from pipeline.launch.luigi_build import Build, opened
 from pipeline.progress import say
-from pipeline.runs import cache_usage, results
+from pipeline.runs import cache_usage
+from pipeline.runs.summary import summary, what_ran
 from pipeline.tasks import PipelineTask
 
 _DEFAULTS = {
@@ -81,14 +82,16 @@ def _run_task(task: PipelineTask, central: bool) -> Any:
     run = task.pipeline_run
     run.check_flags()
     with cache_usage.lease(run):
-        if task.complete():
+        if was_complete := task.complete():
             say("Nothing to run: every stage is cached.")
         elif task.workers > 1 and any(stage.uses_gpu for stage in run.stages):
             for module in _SLOW_IMPORTS:
                 importlib.import_module(module)
         result = _work(task, central)
     if not _failed(result) and task.complete():
-        print("\n".join(results.summary(run)))
+        if not was_complete:
+            say(what_ran(run))
+        print("\n".join(summary(run)))
     return result
 
 

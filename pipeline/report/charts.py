@@ -77,9 +77,7 @@ def _grouped_bars(results: Sequence[Result], groups: Callable[[pd.DataFrame], pd
     def draw(axes: Axes) -> None:
         width = 0.8 / len(results)
         for at, result in enumerate(results):
-            table = (
-                result.blanks["correct"].groupby(pd.Series(groups(result.blanks)), observed=True).agg(["mean", "size"])
-            )
+            table = result.right.groupby(pd.Series(groups(result.blanks)), observed=True).agg(["mean", "size"])
             places = np.arange(len(table))
             axes.bar(places - 0.4 + (at + 0.5) * width, table["mean"], width, label=result.label)
             axes.set_xticks(places, [f"{name}\nn={size:,}" for name, size in table["size"].items()])

@@ -1,6 +1,6 @@
 """All that the report shows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,13 @@ class Result:
     """A row for each blank of the reported split."""
     history: list[dict[str, Any]]
     attention_file: Path
+    other_columns: dict[str, list[str]] = field(default_factory=dict)
+    """The manifest's, for the same rows."""
+
+    @property
+    def right(self) -> pd.Series:
+        """For each blank 1 or 0 or, over several seeds, the share of them that got it right."""
+        return self.blanks["share_correct" if "share_correct" in self.blanks else "correct"].astype(float)
 
     def attention(self) -> dict[str, np.ndarray]:
         return safetensors.numpy.load_file(self.attention_file)
@@ -42,6 +49,8 @@ class Contents:
     versions: dict[str, str]
     ready_views: frozenset[str] = frozenset()
     """Those of ready features, whose attention belongs to no stored picture."""
+    paper_column: bool = True
+    group_by: tuple[str, ...] = ()
 
     @property
     def results(self) -> list[Result]:

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import jinja2
 
+from pipeline.caching.atomic_files import write_csv
 from pipeline.report import charts, controls, examples, tables
+from pipeline.report.breakdown import Group, breakdown
 from pipeline.report.contents import Contents, Result
 from vfib_moves import renamed
 
@@ -14,7 +16,10 @@ _LINES_PER_CHART = 8
 
 @renamed(material="contents")
 def caveat(contents: Contents) -> str:
-    """Why the measured column cannot be set against the paper's, or nothing if it can."""
+    """Why the measured figures cannot be set against the paper's, or taken at face value. Nothing if they can."""
+    if not contents.paper_column:
+        random = any(result.metrics["random_weights"] for result in contents.results)
+        return "The backbones have random weights, so these figures say nothing about the methods." if random else ""
     reasons = {
         "the data is not the whole LSMDC benchmark": not contents.is_lsmdc,
         "the backbones have random weights": any(result.metrics["random_weights"] for result in contents.results),
@@ -26,7 +31,14 @@ def caveat(contents: Contents) -> str:
 
 @renamed(material="contents")
 def write_report(contents: Contents, folder: Path) -> None:
-    lines = [tables.make_line(row, result, contents.split) for row, result in contents.rows]
+    lines = [
+        tables.make_line(row, result, contents.split, controls.gain_of(result, contents) if result else None)
+        for row, result in contents.rows
+    ]
+    if not contents.paper_column:
+        lines = [line._replace(paper=None) for line in lines if line.source == "measured"]
+    if groups_by_column := breakdown(contents):
+        write_csv(folder / "breakdown.csv", Group._fields, groups_by_column)
     numbered = {
         1: [line for line in lines if line.mode == "single"],
         2: [line for line in lines if line.mode != "single"],
@@ -51,6 +63,7 @@ def write_report(contents: Contents, folder: Path) -> None:
         caveat=caveat(contents),
         verdict=controls.verdict(contents),
         tables=numbered,
+        breakdown=groups_by_column,
         curves=[
             (
                 charts.learning_curves(group, "loss", "training loss"),

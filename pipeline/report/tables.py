@@ -7,7 +7,9 @@ import pandas as pd
 
 from pipeline.caching.atomic_files import csv_text
 from pipeline.report.contents import Result
+from pipeline.report.paired import Difference
 from pipeline.report.paper import PaperRow
+from vfib_moves import LaterFields
 
 _RESAMPLES = 2000
 _LATEX = str.maketrans(
@@ -17,7 +19,7 @@ _LATEX = str.maketrans(
 )
 
 
-class Line(NamedTuple):
+class _ReleasedLine(NamedTuple):
     variant: str
     accuracy: float | None
     paper: float | None
@@ -33,6 +35,15 @@ class Line(NamedTuple):
     """`measured`, or `quoted` for a figure that only the paper has."""
 
 
+class Line(LaterFields, _ReleasedLine):
+    accuracy_std: float | None = None
+    """Between seeds."""
+    seeds: int = 1
+    control: str = ""
+    gain: Difference | None = None
+    """Over the control."""
+
+
 def interval(blanks: pd.DataFrame) -> tuple[float, float]:
     """95%, from a bootstrap over clips: the blanks of one clip are not independent."""
     right, total = blanks.groupby("clip_id")["correct"].agg(["sum", "size"]).to_numpy().T
@@ -42,7 +53,7 @@ def interval(blanks: pd.DataFrame) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def make_line(row: PaperRow, result: Result | None, split: str) -> Line:
+def make_line(row: PaperRow, result: Result | None, split: str, gain: Difference | None = None) -> Line:
     if result is None or row.variant is None:
         name = row.quoted_name
         return Line(name, None, row.accuracy, None, None, None, None, row.mode, row.group, name, "", "quoted")
@@ -51,7 +62,7 @@ def make_line(row: PaperRow, result: Result | None, split: str) -> Line:
         settings["backbone"] + (" (random weights)" if settings["weights"] == "random" else "")
         for settings in result.metrics["backbones"].values()
     )
-    figures = (*interval(result.blanks), scores["top5"], scores["shuffled_accuracy"])
+    figures = (*interval(result.blanks.assign(correct=result.right)), scores["top5"], scores["shuffled_accuracy"])
     return Line(
         row.variant,
         scores["accuracy"],
@@ -62,26 +73,60 @@ def make_line(row: PaperRow, result: Result | None, split: str) -> Line:
         result.metrics.get("method", row.variant),
         " + ".join(backbones),
         "measured",
+        accuracy_std=scores.get("accuracy_std"),
+        seeds=len(result.metrics.get("seeds", [0])),
+        control=result.metrics["control"] if gain else "",
+        gain=gain,
     )
 
 
 def to_csv(lines: list[Line]) -> str:
-    return csv_text(
-        Line._fields, ([round(cell, 4) if isinstance(cell, float) else cell for cell in line] for line in lines)
+    header = [*Line._fields, "accuracy_std", "seeds", "control", "gain", "gain_low", "gain_high", "p_value"]
+    rows = (
+        [
+            *line,
+            line.accuracy_std,
+            line.seeds if line.source == "measured" else None,
+            line.control,
+            *(line.gain or [None] * 4),
+        ]
+        for line in lines
     )
+    return csv_text(header, ([round(cell, 4) if isinstance(cell, float) else cell for cell in row] for row in rows))
 
 
 def to_latex(lines: list[Line], caveat: str) -> str:
-    text = [r"\begin{tabular}{lllrcr}", r"\hline", r"Method & Blanks & Backbones & Accuracy & 95\% interval & Paper \\"]
+    """The columns of the gain and of the paper are there only if a line has one."""
+    columns = {"Method": "l", "Blanks": "l", "Backbones": "l", "Accuracy": "r", r"95\% interval": "c"}
+    if any(line.gain for line in lines):
+        columns |= {"Gain over text": "c", "$p$": "r"}
+    if any(line.paper is not None for line in lines):
+        columns["Paper"] = "r"
+    text = [rf"\begin{{tabular}}{{{''.join(columns.values())}}}", r"\hline", " & ".join(columns) + r" \\"]
+    span = rf"\multicolumn{{{len(columns)}}}"
     for previous, line in zip([None, *lines], lines, strict=False):
         if previous is None or previous.group != line.group:
-            text += [r"\hline", rf"\multicolumn{{6}}{{l}}{{\textit{{{line.group.translate(_LATEX)}}}}} \\"]
-        measured = (
-            ["quoted", ""] if line.accuracy is None else [f"{line.accuracy:.3f}", f"{line.low:.3f}--{line.high:.3f}"]
-        )
-        cells = [line.method, line.mode, line.backbones, *measured, "" if line.paper is None else f"{line.paper:.3f}"]
-        text.append(" & ".join(cell.translate(_LATEX) for cell in cells) + r" \\")
+            text += [r"\hline", rf"{span}{{l}}{{\textit{{{line.group.translate(_LATEX)}}}}} \\"]
+        cells = _latex_cells(line)
+        text.append(" & ".join(cells.get(column, "") for column in columns) + r" \\")
     text.append(r"\hline")
-    if caveat:
-        text.append(rf"\multicolumn{{6}}{{p{{0.9\linewidth}}}}{{\footnotesize {caveat.translate(_LATEX)}}} \\")
+    notes = [caveat.translate(_LATEX)] if caveat else []
+    if (seeds := max((line.seeds for line in lines), default=1)) > 1:
+        notes.append(rf"$\pm$ is the standard deviation between seeds (up to {seeds}). Intervals are over clips.")
+    if notes:
+        text.append(rf"{span}{{p{{0.9\linewidth}}}}{{\footnotesize {' '.join(notes)}}} \\")
     return "\n".join([*text, r"\end{tabular}", ""])
+
+
+def _latex_cells(line: Line) -> dict[str, str]:
+    cells = {"Method": line.method, "Blanks": line.mode, "Backbones": line.backbones, "Accuracy": "quoted"}
+    cells = {column: text.translate(_LATEX) for column, text in cells.items()}
+    if line.accuracy is not None:
+        spread = "" if line.accuracy_std is None else rf" $\pm$ {line.accuracy_std:.3f}"
+        cells |= {"Accuracy": f"{line.accuracy:.3f}{spread}", r"95\% interval": f"{line.low:.3f}--{line.high:.3f}"}
+    if gain := line.gain:
+        cells["Gain over text"] = f"${gain.mean:+.3f}$"
+        if gain.p_value is not None:
+            cells["Gain over text"] += f" [${gain.low:+.3f}$, ${gain.high:+.3f}$]"
+            cells["$p$"] = "$<$0.001" if gain.p_value < 0.001 else f"{gain.p_value:.3f}"
+    return cells | ({} if line.paper is None else {"Paper": f"{line.paper:.3f}"})

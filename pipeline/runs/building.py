@@ -1,11 +1,16 @@
 """Building a run's stages and finishing it, the same way under Luigi and in a Slurm job."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
 from pipeline.config.settings import Part
+from pipeline.errors import describe
 from pipeline.launch import machine
 from pipeline.progress import Listener
 from pipeline.runs import cache_usage, results
+from pipeline.runs.planning import why_it_runs
 from pipeline.runs.run import Run
-from pipeline.stages.base import Stage
+from pipeline.stages.base import ManifestPendingError, Stage
 
 
 def execute(
@@ -14,17 +19,40 @@ def execute(
     """`prepared` says that the run's weights were already fetched and tried. The `listener` is told the progress."""
     with cache_usage.lease(run), run.context.reporting_to(listener):
         cache_usage.register(run)
-        if stage.starts_slow_work and not prepared and not run.complete(stage, part):
-            if any(later.uses_gpu for later in run.stages):
-                machine.gpus(run.settings.run.device)  # raises if the device is not there
-            check_before_slow_work(run)
-        elif not stage.quick:
-            results.check_failures(run)
-        run.build(stage, part)
+        with _noting_why_it_stops(run, stage):
+            if not stage.quick:
+                _check_data(run)
+            if stage.starts_slow_work and not prepared and not run.complete(stage, part):
+                if any(later.uses_gpu for later in run.stages):
+                    machine.gpus(run.settings.run.device)  # raises if the device is not there
+                check_before_slow_work(run)
+            elif not stage.quick:
+                results.check_failures(run)
+            if stage.outputs:
+                stage.why = why_it_runs(run, stage)
+            run.build(stage, part)
+
+
+@contextmanager
+def _noting_why_it_stops(run: Run, stage: Stage) -> Iterator[None]:
+    cache_usage.note_state(run, stage, None)
+    try:
+        yield
+    except BaseException as error:
+        why = "interrupted" if isinstance(error, KeyboardInterrupt | SystemExit) else describe(error) or repr(error)
+        cache_usage.note_state(run, stage, why)
+        raise
+
+
+def _check_data(run: Run) -> None:
+    for stage in run.stages:
+        with suppress(ManifestPendingError):
+            stage.check_data()
 
 
 def check_before_slow_work(run: Run) -> None:
     """Missing clips or a bad weights file must not wait for hours of decoding to be noticed."""
+    _check_data(run)
     results.check_failures(run)
     run.prepare()
 

@@ -8,13 +8,14 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import filelock
 
 from pipeline.caching.atomic_files import digest, read_json_if_whole, write_json
 from pipeline.caching.outputs import RECORD, prepare_cache
 from pipeline.runs.run import Run
-from pipeline.stages.base import ManifestPendingError, closure
+from pipeline.stages.base import ManifestPendingError, Stage, closure
 
 _HEARTBEAT_SECONDS = 20
 _LEASE_SECONDS = 600
@@ -55,9 +56,24 @@ def register(run: Run) -> None:
     with registry_lock(run.settings.cachedir):
         old = read_json_if_whole(path) or {"uses": [], "built": []}
         built = {name for name in uses if (run.settings.cachedir / name / RECORD).exists()}
-        entry = {"uses": sorted({*uses, *old["uses"]}), "built": sorted({*built, *old["built"]}), "complete": complete}
-        if entry != old:
+        entry: dict[str, Any] = {
+            "uses": sorted({*uses, *old["uses"]}),
+            "built": sorted({*built, *old["built"]}),
+            "complete": complete,
+        }
+        entry |= {"first_asked": old.get("first_asked", time.time()), "name": run.settings.run.name or old.get("name")}
+        if (entry := old | entry) != old:
             write_json(path, entry)
+
+
+def note_state(run: Run, stage: Stage, stopped: str | None) -> None:
+    """Note why a stage stopped or, with None, that it has begun. A failure stays while its run's others go on."""
+    path = entry_path(run.settings.cachedir, run.settings.run.workdir, run.id)
+    with suppress(OSError), registry_lock(run.settings.cachedir):  # a full disk is itself such a reason
+        entry = read_json_if_whole(path)
+        if entry and (stopped or entry.get("stopped_at", 0) < run.context.as_of):
+            now = {"stage": stage.label, "stopped": stopped, "stopped_at": time.time() if stopped else 0}
+            write_json(path, entry | now)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from pipeline.caching.outputs import CHECKPOINT_PREFIX, DRAFT_PREFIX, LOCK, RECO
 from pipeline.errors import PipelineError
 from pipeline.launch import submissions
 from pipeline.runs import cache_usage
+from pipeline.runs.recorded import RUN_FILE
 from pipeline.runs.results import RESULT_FILES
 from pipeline.stages.catalogue import STAGE_TYPES
 
@@ -82,7 +83,9 @@ def find_removable(
     ]
     for run_id, path in named.items():
         folder = workdir / "runs" / run_id
-        paths = [*(folder / name for name in RESULT_FILES), path]
+        copies = (read_json_if_whole(folder / RUN_FILE) or {}).get("copies", ())
+        names = [name for name in {*RESULT_FILES, *copies} if not name.endswith("/") and ".." not in name.split("/")]
+        paths = [*(folder / name for name in names if name.startswith(RESULT_FILES)), path]
         if (link := workdir / "results").is_symlink() and link.resolve() == folder.resolve():
             paths.append(link)
         items.append(Item("run", "named", folder if folder.exists() else path.parent, paths))

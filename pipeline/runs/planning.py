@@ -21,6 +21,8 @@ _OPAQUE = {
     "rows": "the table's rows",
     "components": "its components",
     "arrays": "the ready features",
+    "the model file": "the model file",
+    "grid": "the grid",
     "views": "the views that it reads",
     "template": "pipeline/report/page.html",
     "version": "its version number",
@@ -52,6 +54,11 @@ def plan(run: Run) -> list[Step]:
     return [next((step for step in steps if step.action == "run"), steps[0]) for steps in groups.values()]
 
 
+def why_it_runs(run: Run, stage: Stage) -> str:
+    """Just before it does."""
+    return _Explainer(run).step(stage).reason
+
+
 class _Explainer:
     def __init__(self, run: Run) -> None:
         self._run, self._cachedir, self._part = run, run.settings.cachedir, run.settings.run.part
@@ -66,7 +73,7 @@ class _Explainer:
             todo, total = self._run.todo(stage, part), len(stage.indices(part))
         except ManifestPendingError as error:
             first = not self._candidates(stage.name)
-            return Step(stage.name, "run", f"{NEW}; {error}" if first else str(error), stage.detail, certain=first)
+            return Step(stage.name, "run", f"{NEW}; {error}" if first else str(error), stage.description, certain=first)
         if not todo:
             unneeded = stage.deletable_files and any(output.damage() for output in stage.outputs)
             reason = f"{total} shard(s)" if stage.sharded else "up to date"
@@ -74,7 +81,7 @@ class _Explainer:
                 stage.name,
                 "cached",
                 f"no stage needs its {stage.deletable_files}" if unneeded else reason,
-                stage.detail,
+                stage.description,
                 0,
             )
         reasons = dict.fromkeys(
@@ -92,7 +99,7 @@ class _Explainer:
         )
         if not certain:
             self._doubtful.add(stage.id)
-        return Step(stage.name, "run", text, stage.detail, len(todo), certain)
+        return Step(stage.name, "run", text, stage.description, len(todo), certain)
 
     def _candidates(self, stage: str) -> list[tuple[Stored, dict[str, Any]]]:
         if stage not in self._earlier:

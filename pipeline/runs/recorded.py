@@ -32,10 +32,28 @@ def recorded_runs(workdir: Path) -> list[dict[str, Any]]:
     return sorted(runs, key=lambda run: -run["asked"])
 
 
-def latest_model(workdir: Path) -> RecordedModel:
+def run_named(workdir: Path, name: str) -> dict[str, Any] | None:
+    """The run that was last given this name, or else the one with this id."""
+    runs = recorded_runs(workdir)
+    named = [run for run in runs if run.get("name") == name]
+    return max(named, key=lambda run: run["named"]) if named else next((run for run in runs if run["id"] == name), None)
+
+
+def find_run(workdir: Path, name: str) -> dict[str, Any]:
+    if run := run_named(workdir, name):
+        return run
+    raise PipelineError(f"{workdir} has no finished run {name}; `vfib runs` lists them")
+
+
+def latest_model(workdir: Path, run_name: str | None = None) -> RecordedModel:
+    """That of the last run that has one, or of the run with this name or id."""
     if not workdir.is_dir():
         raise PipelineError(f"{workdir} does not exist; pass --run-workdir DIR")
-    run = next((run for run in recorded_runs(workdir) if run["model"]), None)
+    run = (
+        find_run(workdir, run_name) if run_name else next((run for run in recorded_runs(workdir) if run["model"]), None)
+    )
+    if run and not run["model"]:
+        raise PipelineError(f"the run {run_name} has no model; run Evaluate with its settings, or choose another")
     if run is None:
         raise PipelineError(
             f"{workdir} has no trained model; run RunAll there first, "
@@ -48,7 +66,8 @@ def model_of(run: dict[str, Any], workdir: Path) -> RecordedModel:
     """`run` is the content of a run.json."""
     model, settings, cachedir = run["model"], run["settings"], workdir / run["cachedir"]
     files = [whole_folder(cachedir, name) / MODEL_FILE for name in model["members"]]
-    metrics = read_json(whole_folder(cachedir, model["evaluation"]) / "metrics.json") if len(files) > 1 else {}
+    is_ensemble = model.get("is_ensemble", len(files) > 1)
+    metrics = read_json(whole_folder(cachedir, model["evaluation"]) / "metrics.json") if is_ensemble else {}
     made_by = {stream: features["settings"] for stream, features in run["features"].items()}
     extracted = {stream: made for stream, made in made_by.items() if not made.get("ready")}
     metadata = {

@@ -5,21 +5,23 @@ import time
 from pathlib import Path
 from typing import Any
 
-from pipeline.caching.atomic_files import csv_text, read_json, read_json_if_whole, replacing, write_json
+from pipeline.caching.atomic_files import csv_text, read_json_if_whole, replacing, write_json
 from pipeline.caching.outputs import Output
 from pipeline.errors import PipelineError
 from pipeline.runs.cache_usage import portable_cachedir
-from pipeline.runs.recorded import RUN_FILE, model_of
+from pipeline.runs.recorded import RUN_FILE, model_of, run_named
 from pipeline.runs.run import Run
 from pipeline.stages.base import Stage, closure
 from pipeline.stages.catalogue import STAGE_TYPES
 from pipeline.stages.evaluate_model import EvaluateStage
 from pipeline.stages.sharded import FeaturesStage
-from pipeline.stages.train_model import MODEL_FILE
+from pipeline.stages.train_model import MODEL_FILE, TrainStage
 
 FAILED_FILE = "failed_clips.csv"
-_COPIED_FILES = tuple(name for kind in STAGE_TYPES.values() for name in kind.published_files)
-RESULT_FILES = (RUN_FILE, FAILED_FILE, *_COPIED_FILES, MODEL_FILE)
+HISTORY_FILE = "history.csv"
+_COPIED_FILES = dict.fromkeys(name for kind in STAGE_TYPES.values() for name in kind.published_files)
+RESULT_FILES = (RUN_FILE, FAILED_FILE, *_COPIED_FILES, HISTORY_FILE, MODEL_FILE)
+_EPOCH_COLUMNS = ("epoch", "loss", "val_loss", "val_accuracy", "seconds")
 
 
 def folder_of(run: Run) -> Path:
@@ -28,12 +30,11 @@ def folder_of(run: Run) -> Path:
 
 def named_files(run: Run) -> dict[str, Path]:
     """Where the results of the run's goal will be, by each file's name without its ending."""
-    if not run.annotated:
-        return {}
-    names = [name for stage in (run.main, run.report) if stage in run.stages for name in stage.published_files]
-    if run.main in run.stages or run.main.members == [run.target]:
+    names = [name for stage in run.publishers if stage in run.stages for name in stage.published_files]
+    if names or (run.publishers and run.main.members == [run.target]):
         names.append(MODEL_FILE)
-    return {Path(name).stem: folder_of(run) / name for name in names if not name.startswith("table")}
+    names = [name for name in names if not name.startswith(("table", "breakdown")) and not name.endswith("/")]
+    return {Path(name).stem: folder_of(run) / name for name in names}
 
 
 def _usable(stage: Stage) -> bool:
@@ -46,14 +47,16 @@ def _usable(stage: Stage) -> bool:
 def _copies(run: Run) -> dict[str, Output]:
     """The results that exist, and the output that holds each."""
     copies: dict[str, Output] = {}
-    for stage in (run.main, run.report) if run.annotated else ():
+    for stage in run.publishers:
         if _usable(stage) and (record := stage.output.record()):
-            copies |= {name: stage.output for name in stage.published_files if name in record.files}
+            copies |= {name: stage.output for name in record.files if name.startswith(stage.published_files)}
     return copies
 
 
 def _description(run: Run) -> dict[str, Any]:
-    stored = [stage for stage in closure(run.whole, run.target) if isinstance(stage, FeaturesStage) and _usable(stage)]
+    chosen = run.chosen
+    stages = [*closure(run.whole, run.target), *(closure(chosen) if chosen else ())]  # of a sweep, the winner's count
+    stored = [stage for stage in stages if isinstance(stage, FeaturesStage) and _usable(stage)]
     return {
         "id": run.id,
         "cachedir": portable_cachedir(run.settings.cachedir, run.settings.run.workdir),
@@ -64,19 +67,21 @@ def _description(run: Run) -> dict[str, Any]:
             stage.section: {"settings": stage.made_by, "shards": [output.name for output in stage.outputs]}
             for stage in stored
         },
-        "model": _model_description(run.main) if run.annotated else None,
+        "model": _model_description(chosen) if chosen else None,
     }
 
 
 def _model_description(evaluation: EvaluateStage) -> dict[str, Any] | None:
     """None until the model can answer. An ensemble gets its temperature only when it is evaluated."""
     members = evaluation.members
-    if not all(map(_usable, members)) or (len(members) > 1 and not _usable(evaluation)):
+    is_ensemble = sum(len(member.variants) for member in members) > 1
+    if not all(map(_usable, members)) or (is_ensemble and not _usable(evaluation)):
         return None
     return {
         "members": [member.output.name for member in members],
         "stamps": [record.stamp for member in members if (record := member.output.record())],
         "evaluation": evaluation.output.name if _usable(evaluation) else None,
+        "is_ensemble": is_ensemble,
         "mode": evaluation.settings.blanks.mode,
         "user_code": {name: digest for member in members for name, digest in member.user_code.items()},
     }
@@ -87,6 +92,20 @@ def _failed_table(run: Run) -> bytes:
     videos = {clip.clip_id: clip.video for clip in run.all_clips()} if failures else {}
     rows = [(clip_id, videos[clip_id], reason, int(temporary)) for clip_id, reason, temporary in failures]
     return csv_text(("clip_id", "video", "reason", "will_retry"), rows).encode(errors="backslashreplace")
+
+
+def _history_table(run: Run) -> bytes:
+    """Empty if nothing has been trained."""
+    trainings = (
+        stage for stage in closure(run.whole, run.target) if isinstance(stage, TrainStage) and stage.is_intact()
+    )
+    rows = [
+        [stage.settings.model.variant, stage.settings.blanks.mode, stage.settings.train.seed, stage.point]
+        + [epoch.get(column) for column in _EPOCH_COLUMNS]
+        for stage in trainings
+        for epoch in stage.output.notes["history"]
+    ]
+    return csv_text(("variant", "mode", "seed", "point", *_EPOCH_COLUMNS), rows).encode() if rows else b""
 
 
 def _keeps_failed_table(run: Run) -> bool:
@@ -100,6 +119,12 @@ def is_published(run: Run, *, linked: bool = True) -> bool:
     if not stored or (linked and link.resolve() != folder.resolve()) or not (folder / FAILED_FILE).exists():
         return False
     if stored["model"] and not (folder / MODEL_FILE).exists():
+        return False
+    if run.settings.run.name and run_named(run.settings.run.workdir, run.settings.run.name) != stored:
+        return False
+    if (history := _history_table(run)) and not (
+        (path := folder / HISTORY_FILE).exists() and path.read_bytes() == history
+    ):
         return False
     same = all(stored[key] == value for key, value in _description(run).items())
     listed = _keeps_failed_table(run) or (folder / FAILED_FILE).read_bytes() == _failed_table(run)
@@ -118,7 +143,17 @@ def publish(run: Run) -> None:
     if not _keeps_failed_table(run):
         with replacing(folder / FAILED_FILE) as temporary:
             temporary.write_bytes(_failed_table(run))
-    request = {"goal": run.goal, "asked": time.time(), "settings": run.settings.model_dump(mode="json")}
+    if history := _history_table(run):
+        with replacing(folder / HISTORY_FILE) as temporary:
+            temporary.write_bytes(history)
+    earlier, now = read_json_if_whole(folder / RUN_FILE) or {}, time.time()
+    settings = run.chosen.settings if run.chosen and run.goal == "Sweep" else run.settings
+    request: dict[str, Any] = {"goal": run.goal, "asked": now, "settings": settings.model_dump(mode="json")}
+    request["first_asked"] = earlier.get("first_asked", earlier.get("asked", min(now, run.context.as_of)))
+    if run.settings.run.name:
+        request |= {"name": run.settings.run.name, "named": now}
+    else:
+        request |= {key: earlier[key] for key in ("name", "named") if key in earlier}
     record = _description(run) | request
     _publish_model(run, record)
     write_json(folder / RUN_FILE, record, indent=1)
@@ -148,43 +183,3 @@ def check_failures(run: Run) -> None:
             f"({failures[0].reason}); see {run.settings.run.workdir / 'results' / FAILED_FILE}, then fix them "
             f"or raise --data-max-failed-fraction (now {run.settings.data.max_failed_fraction})"
         )
-
-
-def summary(run: Run) -> list[str]:
-    """The last lines of a run."""
-    if run.settings.run.part:
-        return [f"{run.goal} part {run.settings.run.part} is done."]
-    lines = _accuracy_lines(run)
-    if run.annotated and run.report in run.stages and (verdict := run.report.output.notes.get("verdict")):
-        lines.append(verdict)
-    if any(isinstance(stage, FeaturesStage) and stage.random_weights for stage in run.stages):
-        lines.append(
-            "The backbones have random weights: this shows that the pipeline works, not how good the method is."
-        )
-    link = run.settings.run.workdir / "results"
-    if failures := run.failures():
-        lines.append(f"{len(failures):,} of {len(run.all_clips()):,} clips failed: see {link / FAILED_FILE}")
-    if run.target.name in STAGE_TYPES and not run.target.published_files:
-        lines.append(f"{run.goal} is done: its outputs are in {run.settings.cachedir / run.target.name}")
-    files = [name for name in RESULT_FILES[1:] if (link / name).exists()]
-    return [*lines, f"Results in {link}: {', '.join(files)}"]
-
-
-def _accuracy_lines(run: Run) -> list[str]:
-    evaluations = [stage for stage in run.stages if isinstance(stage, EvaluateStage)]
-    splits = run.settings.evaluate.splits[-1:] if run.goal == "Reproduce" else run.settings.evaluate.splits
-    width, lines = max((len(stage.detail) for stage in evaluations), default=0), []
-    for stage in evaluations:
-        metrics = read_json(stage.output.folder / "metrics.json")
-        for split in splits:
-            accuracy, top5, shuffled = (metrics[split][name] for name in ("accuracy", "top5", "shuffled_accuracy"))
-            control = "" if shuffled is None else f"  with shuffled videos {shuffled:.3f}"
-            if "token_f1" in metrics[split]:
-                control = "  exact match {exact_match:.3f}  token F1 {token_f1:.3f}".format(**metrics[split]) + control
-            lines.append(f"{stage.detail:{width}}  {split:4}  accuracy {accuracy:.3f}  top-5 {top5:.3f}{control}")
-        if len(set(metrics["weights"])) > 1:
-            shares = zip(stage.members, metrics["weights"], strict=True)
-            lines.append("Weights: " + ", ".join(f"{member.detail} {weight:.2f}" for member, weight in shares) + ".")
-        if not metrics["calibrated"]:
-            lines.append(f"The probabilities of {stage.detail} are not calibrated, since there is no validation split.")
-    return lines

@@ -46,7 +46,7 @@ class Stage:
     deletable_files: ClassVar[str] = ""
     """What its files are called, if later outputs stay valid without them. They are then built only when needed."""
     published_files: ClassVar[tuple[str, ...]] = ()
-    """The files that are copied to the run's results."""
+    """The files that are copied to the run's results. A name that ends in / is a folder."""
 
     def __init__(
         self,
@@ -62,15 +62,27 @@ class Stage:
         self.context, self.upstream, self.detail = context, list(upstream), detail
         self.id: str = digest([self.name, self.recipe, [stage.id for stage in upstream]])
         """Tells the stages of a run apart. Unlike a key, it is known before any stage has run."""
+        self.point = ""
+        """In a sweep, the settings that it is for."""
+        self.why = ""
+        """Why it is being built, in the words of a plan. Its records keep that."""
         self.forced: bool = self.name in context.settings.run.force or any(stage.forced for stage in upstream)
 
     @property
     def label(self) -> str:
-        return f"{self.name} ({self.detail})" if self.detail else self.name
+        return f"{self.name} ({self.description})" if self.description else self.name
+
+    @property
+    def description(self) -> str:
+        """Which one it is, where a run has several of this name."""
+        return ", ".join(filter(None, (self.detail, self.point)))
 
     def check(self) -> list[str]:
         """Raise for what is quick to see and would stop this stage. Returns notices."""
         return self.code_key.notices()
+
+    def check_data(self) -> None:
+        """Raise for what the tables of the manifest show, as far as they are built, and would stop this stage."""
 
     def prepare(self) -> None:
         """Fetch and try the weights that this stage will need, before slow work or a submission."""
@@ -159,6 +171,7 @@ class Stage:
             if reason == output.damage() and reason != NEW and (output.folder / RECORD).exists():
                 say(f"{self.label}: {reason}; rebuilding it")
             with output.building(self.stamps(index), self.context.as_of) as draft:
+                draft.notes["why"] = self.why or reason
                 yield draft
 
     def stamps(self, index: int) -> dict[str, str]:

@@ -27,6 +27,7 @@ class BlanksStage(Stage):
         self, context: Context, manifest: SentencesStage, config: BlanksConfig, *, for_training: bool = True
     ) -> None:
         self.manifest, self._config = manifest, config
+        self.for_training = for_training
         self._required = ("train", "val") if for_training else ()
         kind = "single" if config.mode == "single" else "multiple"  # masking and subdivision read the same blanks
         recipe = {"settings": {"blanks": kind, "min_count": config.min_count, "required splits": list(self._required)}}

@@ -18,6 +18,7 @@ from pipeline.stages.stored_rows import read_rows, write_rows
 from vfib_moves import renamed
 
 MISSING_VIDEO = "the file is missing"
+_LEARNT_FILE = "learnt_clips.json"
 _SENTENCE_COLUMNS = ("split", "clip_id", "text", "blanked", "span")  # format 1 calls the character range a span
 
 
@@ -64,7 +65,9 @@ class SentencesStage(TableStage):
         self._inputs = inputs
         recipe = {
             "table": "sentences",
-            "settings": context.settings.data.model_dump(include={"context_tracks", "encoding", "limit", "seed"}),
+            "settings": context.settings.data.model_dump(
+                include={"all_test", "context_tracks", "encoding", "limit", "seed"}
+            ),
             "annotations": {"demo": demo.output.key} if demo else inputs.annotation_digests(),
         }
         super().__init__(context, [demo] if demo else [], recipe, "sentences")
@@ -75,11 +78,25 @@ class SentencesStage(TableStage):
         content = write_rows(draft.folder / "sentences.json", _SENTENCE_COLUMNS, sentences)
         write_json(draft.folder / "named_clips.json", {"columns": Clip._fields, "rows": clips})
         draft.notes.update(sentences=content, clips=digest(clips), counts=Counter(row.split for row in sentences))
+        draft.notes.update(
+            learnt_from=digest([[*row, row.context] for row in sentences if row.split != "test"]),
+            other_columns=list(dict.fromkeys(name for row in sentences for name, _ in row.other_columns)),
+            unanswered=any(row.unanswered for row in sentences),
+        )
+        write_json(
+            draft.folder / _LEARNT_FILE, {"clips": sorted({row.clip_id for row in sentences if row.split != "test"})}
+        )
         say(f"BuildManifest: {len(sentences):,} annotations of {len(clips):,} clips")
 
     def sentences(self) -> list[Sentence]:
         rows = read_rows(self.output.folder / "sentences.json", Sentence)
         return [row._replace(char_range=tuple(row.char_range)) if row.char_range else row for row in rows]
+
+    @cached_property
+    def learnt_clips(self) -> frozenset[str]:
+        """Those of the training and validation splits."""
+        self.notes()
+        return frozenset(read_json(self.output.folder / _LEARNT_FILE)["clips"])
 
     def named_clips(self) -> list[Clip]:
         return [Clip(*row) for row in read_json(self.output.folder / "named_clips.json")["rows"]]

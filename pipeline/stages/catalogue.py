@@ -4,6 +4,7 @@ from extractors.streams import all_streams
 from pipeline.stages.base import Stage
 from pipeline.stages.build_blanks import BlanksStage
 from pipeline.stages.build_manifest import TableStage
+from pipeline.stages.choose_settings import SweepStage
 from pipeline.stages.decode_clips import DecodeStage
 from pipeline.stages.evaluate_model import EvaluateStage
 from pipeline.stages.sharded import FeaturesStage
@@ -13,5 +14,5 @@ from pipeline.stages.write_report import ReportStage
 STAGE_TYPES: dict[str, type[Stage]] = {
     **{kind.name: kind for kind in (TableStage, DecodeStage)},
     **{stream.stage_name: FeaturesStage for stream in all_streams().values()},
-    **{kind.name: kind for kind in (BlanksStage, TrainStage, EvaluateStage, ReportStage)},
+    **{kind.name: kind for kind in (BlanksStage, TrainStage, EvaluateStage, ReportStage, SweepStage)},
 }

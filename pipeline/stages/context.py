@@ -1,5 +1,6 @@
 """What every stage of one run shares."""
 
+import copy
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -17,7 +18,21 @@ class Context:
         self.as_of = settings.run.as_of.timestamp() if settings.run.as_of else time.time()
         self.workers = workers
         """How many tasks may be running on this machine at once."""
-        self.listener: Listener | None = None
+        self._listeners: list[Listener | None] = [None]
+
+    def with_settings(self, settings: Settings) -> "Context":
+        """For stages of the same run that have other settings, as in a sweep."""
+        other = copy.copy(self)
+        other.settings = settings
+        return other
+
+    @property
+    def listener(self) -> Listener | None:
+        return self._listeners[-1]
+
+    @listener.setter
+    def listener(self, listener: Listener | None) -> None:
+        self._listeners[-1] = listener
 
     @contextmanager
     def reporting_to(self, listener: Listener | None) -> Iterator[None]:

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from extractors.config import DECODE_VERSION
+from extractors.config import DECODE_VERSION, BackboneConfig
 from extractors.video.disk_estimate import estimate_frames
 from extractors.video.messages import Failure, Picture, Video
 from extractors.video.pool import DecoderPool
@@ -27,6 +28,14 @@ from pipeline.stages.shards import cut_into_shards
 
 FRAMES_FILE = "frames.h5"
 _NVDEC_WORKERS_PER_GPU = 8
+
+
+class Frames(NamedTuple):
+    """For a method that reads pictures, or tunes its backbones on them."""
+
+    files: list[Path]
+    backbones: dict[str, BackboneConfig]
+    """By stream, those that are tuned."""
 
 
 class DecodeStage(ShardedStage):

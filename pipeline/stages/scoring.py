@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,21 +12,19 @@ from manifests.text.blanks import BlankSentence
 from manifests.text.words import fold
 from models.methods.base import torch_threads
 from models.methods.fitting import seed_everything
-from models.methods.model_file import load_methods
 from models.metrics.ensemble import fit_ensemble
 from models.metrics.evaluation import evaluate
 from models.metrics.phrases import exact_match, token_f1
 from pipeline.caching.atomic_files import FORMAT, one_cell, write_csv, write_json
 from pipeline.config.settings import Settings
 from pipeline.stages.context import Context
-from pipeline.stages.learning import FeatureFiles, examples, open_bank
+from pipeline.stages.decode_clips import Frames
+from pipeline.stages.given_model import GivenModel
+from pipeline.stages.learning import FeatureFiles, examples, load_models, open_bank
+from pipeline.stages.prediction_table import CSV_COLUMNS, carried_names
 from vfib_moves import renamed
 
 BLANK_MARK = "_____"
-_CSV_COLUMNS = (
-    *("split", "clip_id", "sentence", "blank", "answer"),
-    *("prediction", "correct", "probability", "top5", "has_video"),
-)
 
 
 @renamed(facts="description")
@@ -42,17 +39,21 @@ def evaluate_methods(
     description: dict[str, Any],
     device: str,
     folder: Path,
-    frames: Sequence[Path] = (),
+    frames: Frames | None = None,
+    given: GivenModel | None = None,
 ) -> None:
-    """Write metrics.json and predictions.csv and, for the report, the exact rows and the attention of each split."""
-    trusted = (settings.model.variant, *settings.model.members)
-    load = partial(load_methods, language_model=settings.lm.model, vision_language_model=settings.vlm.model)
-    methods = [method for path in models for method in load(path, trusted=trusted)[0]]
+    """Write metrics.json and predictions.csv and, for the report, the exact rows and the attention of each split.
+
+    A `given` ensemble keeps its own weights and temperature.
+    """
+    methods = load_models(models, settings)
     seed_everything(settings.train.seed)
     bank = open_bank(files, [row.clip_id for row in rows if row.split != "train"], device, frames=frames)
     chosen = {split: examples(rows, split, settings.blanks.mode) for split in settings.evaluate.splits}
+    chosen = {split: held_out for split, held_out in chosen.items() if held_out.questions}
+    carried = carried_names(name for row in rows if row.split in chosen for name, _ in row.other_columns)
     frequency = Counter(answer for row in rows if row.split == "train" for answer in row.answers())
-    validation = examples(rows, "val", settings.blanks.mode)
+    validation = examples([] if given else rows, "val", settings.blanks.mode)
     total = sum(len(held_out.answers) for held_out in chosen.values()) * (2 if bank.shows_video else 1)
     total = (total + (len(validation.answers) if len(methods) > 1 else 0)) * len(methods)
     metrics = dict(description)
@@ -62,6 +63,9 @@ def evaluate_methods(
         context.progress(label, total, "blanks") as progress,
     ):
         weights, temperature = fit_ensemble(methods, validation, bank, progress.advance)
+        if given:
+            given.check_widths(bank.widths)
+            weights, temperature = given.metadata.get("weights") or weights, given.metadata["temperature"]
         for split, held_out in chosen.items():
             metrics[split], columns, attention = evaluate(
                 methods, held_out, bank, temperature, progress.advance, weights
@@ -77,13 +81,19 @@ def evaluate_methods(
                 "frequency": [frequency[answer] for answer in held_out.answers],
                 "has_video": [bank.shows_video and row.clip_id not in failed for row in sentences],
             }
-            metrics[split] |= _phrase_scores(columns["prediction"], held_out.answers, sentences)
+            if any(held_out.answers):
+                metrics[split] |= _phrase_scores(columns["prediction"], held_out.answers, sentences)
+            cells = [dict(row.other_columns) for row in sentences]
+            others = {name: [each.get(name, "") for each in cells] for name in carried}
             metrics[split]["clips"] = _clip_counts(sentences, failed)
-            write_json(folder / f"{split}.json", {"columns": columns})
+            write_json(folder / f"{split}.json", {"columns": columns, "other_columns": others})
             (folder / f"{split}.safetensors").write_bytes(safetensors.numpy.save(attention, {"format": str(FORMAT)}))
-            flat = columns | {name: [int(value) for value in columns[name]] for name in ("correct", "has_video")}
+            flat = columns | {
+                name: ["" if value is None else int(value) for value in columns[name]]
+                for name in ("correct", "has_video")
+            }
             flat["top5"] = [one_cell(words) for words in columns["top5"]]
-            table += zip(*(flat[name] for name in _CSV_COLUMNS), strict=True)
+            table += zip(*(flat[name] for name in CSV_COLUMNS), *others.values(), strict=True)
     write_json(
         folder / "metrics.json",
         metrics
@@ -95,7 +105,7 @@ def evaluate_methods(
         },
         indent=2,
     )
-    write_csv(folder / "predictions.csv", _CSV_COLUMNS, table)
+    write_csv(folder / "predictions.csv", [*CSV_COLUMNS, *carried.values()], table)
 
 
 def _phrase_scores(predictions: list[str], answers: list[str], rows: list[BlankSentence]) -> dict[str, float]:

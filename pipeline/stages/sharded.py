@@ -8,6 +8,7 @@ from typing import Any
 from extractors.streams import Stream
 from extractors.video.messages import Failure
 from manifests.manifest import Clip
+from pipeline.caching.atomic_files import digest
 from pipeline.caching.code_key import CodeKey
 from pipeline.caching.outputs import Output, Record
 from pipeline.config.settings import Part, flag
@@ -38,6 +39,7 @@ class ShardedStage(Stage):
         user_modules: Sequence[str] = (),
     ) -> None:
         super().__init__(context, upstream, recipe, detail, CodeKey(user=user_modules))
+        self._keys: dict[frozenset[str], str] = {}
 
     @property
     def shards(self) -> list[list[Clip]]:
@@ -45,11 +47,22 @@ class ShardedStage(Stage):
 
     @cached_property
     def outputs(self) -> list[Output]:
-        contents = (
-            {clip.clip_id: [clip.digest, clip.start_seconds, clip.end_seconds] for clip in shard}
-            for shard in self.shards
-        )
-        return [Output(self.context.cachedir, self.name, self.recipe | {"clips": clips}) for clips in contents]
+        return [Output(self.context.cachedir, self.name, self._ingredients_of(shard)) for shard in self.shards]
+
+    def key_of(self, clip_ids: frozenset[str]) -> str:
+        """The key that these clips would have as one shard. It does not change with their neighbours."""
+        if clip_ids not in self._keys:
+            clips = (clip for shard in self.shards for clip in shard if clip.clip_id in clip_ids)
+            self._keys[clip_ids] = digest(self._ingredients_of(clips))
+        return self._keys[clip_ids]
+
+    def _ingredients_of(self, clips: Iterable[Clip]) -> dict[str, Any]:
+        contents = {clip.clip_id: [clip.digest, clip.start_seconds, clip.end_seconds] for clip in clips}
+        return self.recipe | {"clips": contents}
+
+    def failed_ids(self) -> set[str]:
+        """The clips that its stored shards lack."""
+        return {failure.clip_id for output in self.outputs for failure in failures_in(output.record())}
 
     @cached_property
     def code(self) -> str:

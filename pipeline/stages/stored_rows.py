@@ -20,6 +20,8 @@ def write_rows(path: Path, columns: Sequence[str], rows: Sequence[LaterFields]) 
 def read_rows(path: Path, make: Callable[..., _Row]) -> Iterator[_Row]:
     stored: dict[str, Any] = read_json(path)
     for row, further in zip(stored["rows"], stored.get("further") or [{}] * len(stored["rows"]), strict=True):
-        yield make(
-            *row, **{name: tuple(value) if isinstance(value, list) else value for name, value in further.items()}
-        )
+        yield make(*row, **{name: _with_tuples(value) for name, value in further.items()})
+
+
+def _with_tuples(value: object) -> object:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value

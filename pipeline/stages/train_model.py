@@ -1,35 +1,121 @@
-"""Train: fit one method."""
+"""Train: fit one method, or take a model from a file."""
 
-from pathlib import Path
+import shutil
+from collections.abc import Sequence
 from typing import Any
 
+from extractors.streams import stream_of
 from models.blueprint import PublishedModel
 from models.methods.variants import find_variant, is_user_code, view_of
 from models.pretrained import hub
-from pipeline.caching.atomic_files import digest
+from pipeline.caching.atomic_files import digest, file_digest
 from pipeline.caching.code_key import CodeKey, module_of
 from pipeline.caching.outputs import CHECKPOINT_PREFIX, Draft
-from pipeline.config.settings import Settings
+from pipeline.config.settings import Settings, flag
 from pipeline.errors import PipelineError
 from pipeline.progress import say
 from pipeline.stages.backbone_key import LOCAL_MODEL
 from pipeline.stages.base import Stage
 from pipeline.stages.build_blanks import BlanksStage
 from pipeline.stages.context import Context
-from pipeline.stages.decode_clips import FRAMES_FILE, DecodeStage
+from pipeline.stages.decode_clips import FRAMES_FILE, DecodeStage, Frames
 from pipeline.stages.extract_features import ExtractStage
-from pipeline.stages.sharded import FeaturesStage
+from pipeline.stages.given_model import GivenModel
+from pipeline.stages.sharded import FeaturesStage, ShardedStage
 
 MODEL_FILE = "model.safetensors"
+_TUNING_CODE = ("extractors.backbones", "extractors.streams")
 
 
-class TrainStage(Stage):
+class ModelStage(Stage):
+    """Stores a model, and knows the data that it is for."""
+
     name = "Train"
     code_roots = (
         *("models", "extractors.stores.feature_store", "extractors.stores.views"),
-        *("extractors.stores.key_frames", "extractors.stores.frame_store", "extractors.video.images"),
-        *(__name__, "pipeline.stages.learning"),
+        *("extractors.stores.picture_reader", "extractors.stores.frame_store", "extractors.video.images"),
+        *(__name__, "pipeline.stages.learning", "pipeline.stages.given_model", "pipeline.stages.watching"),
     )
+    settings: Settings
+    blanks: BlanksStage
+    features: dict[str, FeaturesStage]
+    """The stage behind each view that the model reads."""
+    decode: DecodeStage | None
+    """For a model that reads pictures, or tunes its backbones."""
+    given: GivenModel | None
+    variants: Sequence[str]
+
+    def _set_up(self, context: Context, recipe: dict[str, Any], detail: str, *, tunes: bool) -> None:
+        self._tuned_backbones = {}
+        for stage in self.features.values() if tunes else ():
+            if not isinstance(stage, ExtractStage):
+                raise PipelineError(
+                    f"fine-tuning needs videos and a backbone; leave out {flag(stage.section, 'features')}"
+                )
+            self._tuned_backbones[stage.section] = stage.config
+        if self.given:
+            self.given.check_features(self.features)
+            recipe = recipe | {"settings": recipe["settings"] | {"the model file": self.given.digest}}
+        own = {name: module_of(name) for name in self.variants if is_user_code(name)}
+        self.user_code = {name: CodeKey(user=[module]).digest for name, module in own.items()}
+        """For an exported model, to tell later whether the variant's code is still the same."""
+        components = (each for name in self.variants for each in find_variant(name).components)
+        classes = [each.__module__ for each in components if isinstance(each, type)]
+        code_key = CodeKey([*self.code_roots, *(_TUNING_CODE if tunes else ())], user=[*own.values(), *classes])
+        super().__init__(context, [self.blanks, *self.video_stages], recipe, detail, code_key)
+
+    @property
+    def video_stages(self) -> list[ShardedStage]:
+        return [*dict.fromkeys(self.features.values()), *([self.decode] if self.decode else [])]
+
+    @property
+    def frames(self) -> Frames | None:
+        files = [output.folder / FRAMES_FILE for output in self.decode.outputs] if self.decode else []
+        return Frames(files, self._tuned_backbones) if files else None
+
+    def _check_given_is_unchanged(self) -> None:
+        if self.given and file_digest(self.given.path) != self.given.digest:
+            raise PipelineError(f"{self.given.path} has changed since this run was set up; start it again")
+
+
+class CopyModelStage(ModelStage):
+    """Takes the place of training for --model-file."""
+
+    given: GivenModel
+
+    def __init__(
+        self,
+        context: Context,
+        settings: Settings,
+        blanks: BlanksStage,
+        features: dict[str, FeaturesStage],
+        decode: DecodeStage | None,
+        given: GivenModel,
+    ) -> None:
+        self.settings, self.blanks, self.features, self.decode = settings, blanks, features, decode
+        self.given, self.variants = given, given.variants
+        self._set_up(context, {"settings": {"variant": given.variant}}, f"from {given.path.name}", tunes=given.is_tuned)
+
+    def check(self) -> list[str]:
+        unused = (
+            ["Not using the [train] settings: --model-file is scored as it is."] if self.settings.given["train"] else []
+        )
+        return [*super().check(), *unused]
+
+    def prepare(self) -> None:
+        from pipeline.stages.learning import load_models
+
+        load_models([self.given.path], self.settings)
+
+    def make(self, draft: Draft) -> None:
+        shutil.copyfile(self.given.path, draft.folder / MODEL_FILE)
+        self._check_given_is_unchanged()
+        draft.notes["history"] = []
+
+
+class TrainStage(ModelStage):
+    """Its key has only the training and validation rows, so a change to the test split retrains nothing."""
+
     uses_gpu = True
 
     def __init__(
@@ -40,16 +126,18 @@ class TrainStage(Stage):
         features: dict[str, FeaturesStage],
         detail: str,
         decode: DecodeStage | None = None,
+        given: GivenModel | None = None,
     ) -> None:
-        """`features` has the stage behind each view that the variant reads. `decode` is for one that reads pictures."""
+        """`given` is a model to go on from."""
         self.settings, self.blanks, self.features, self.decode = settings, blanks, features, decode
         name = settings.model.variant
-        variant = find_variant(name)
-        values = settings.model.model_dump(exclude={"members"}) | settings.train.model_dump()
+        variant, self.given, self.variants = find_variant(name), given, [name]
+        values = settings.model.model_dump(exclude={"members", "file"}) | settings.train.model_dump(
+            exclude={"seeds", "from"}
+        )
         values["mode"] = settings.blanks.mode
-        self.lm = None
-        if variant.uses_language_model:
-            self.lm = hub.pin(settings.lm)
+        self.lm = hub.pin(settings.lm) if variant.uses_language_model else None
+        if self.lm:
             values |= {"language model": hub.identify(self.lm), "rank": self.lm.rank, "someone": self.lm.someone}
             values["its dropout"] = self.lm.dropout
         self.vlm = hub.pin(settings.vlm) if variant.uses_vision_language_model else None
@@ -60,17 +148,20 @@ class TrainStage(Stage):
         # The tables of variants and streams can be changed from outside, where no file of vfib shows it.
         values["components"] = [each if isinstance(each, str) else each.__qualname__ for each in variant.components]
         views = {view: stage.stream.views[view] for view, stage in features.items()}
-        recipe = {"settings": values, "views": digest([views, list(map(view_of, variant.components))])}
-        self.user_code = {name: CodeKey(user=[module_of(name)]).digest} if is_user_code(name) else {}
-        """For an exported model, to tell later whether the variant's code is still the same."""
-        classes = [each.__module__ for each in variant.components if isinstance(each, type)]
-        code_key = CodeKey(self.code_roots, user=[module_of(name), *classes] if is_user_code(name) else classes)
-        upstream = [blanks, *dict.fromkeys(features.values()), *([decode] if decode else [])]
-        super().__init__(context, upstream, recipe, detail, code_key)
+        self._set_up(
+            context,
+            {"settings": values, "views": digest([views, list(map(view_of, variant.components))])},
+            detail,
+            tunes=settings.model.tuned_stages > 0,
+        )
+
+    def _fetch_published_models(self) -> None:
+        for pinned, asked in ((self.lm, self.settings.lm), (self.vlm, self.settings.vlm)):
+            if pinned:
+                hub.fetch(asked)
 
     def prepare(self) -> None:
-        if self.lm:
-            hub.fetch(self.settings.lm)
+        self._fetch_published_models()
         if self.image_text:
             from models.pretrained.text_tower import TextTower
 
@@ -78,25 +169,38 @@ class TrainStage(Stage):
         if self.vlm:
             from models.pretrained.captioner import Captioner
 
-            hub.fetch(self.settings.vlm)
             Captioner(self.vlm)
+        for config in self._tuned_backbones.values():
+            from extractors.backbones import load_backbone
 
-    @property
-    def frame_files(self) -> list[Path]:
-        return [output.folder / FRAMES_FILE for output in self.decode.outputs] if self.decode else []
+            steps = {stream_of(config).views[view].steps for view in self.features.keys() & stream_of(config).views}
+            load_backbone(config).split(
+                self.settings.model.tuned_stages, grid="regions" in steps, vector=steps != {"regions"}
+            )
 
     def ingredients(self) -> dict[str, Any]:
-        inputs = {"the blanks": self.blanks.output.key}
-        for stage in self.features.values():
-            inputs[f"the {stage.section} features"] = digest([output.key for output in stage.outputs])
-        if self.decode:
-            inputs["the frames"] = digest([output.key for output in self.decode.outputs])
+        sentences = self.blanks.manifest
+        inputs = {"the blanks": digest([self.blanks.recipe, sentences.notes()["learnt_from"]])}
+        for stage in self.video_stages:
+            name = f"the {stage.section} features" if isinstance(stage, FeaturesStage) else "the frames"
+            inputs[name] = stage.key_of(sentences.learnt_clips)
         return self.recipe | {"inputs": inputs}
+
+    def _failed_clips(self) -> list[str]:
+        failed = {clip_id for stage in self.features.values() for clip_id in stage.failed_ids()}
+        return sorted(failed & self.blanks.manifest.learnt_clips)
+
+    def staleness(self, index: int) -> str | None:
+        if stale := super().staleness(index):
+            return stale
+        # A shard that is redone for a test clip tries its other clips again too.
+        known = all(output.record() for stage in self.features.values() for output in stage.outputs)
+        return "other clips have failed" if known and self.output.notes["failed"] != self._failed_clips() else None
 
     def make(self, draft: Draft) -> None:
         from pipeline.stages.learning import train_method
 
-        self.prepare()
+        self._fetch_published_models()
         # A checkpoint is only good for the very inputs that it was trained on, and a forced run starts afresh.
         checkpoint = self.output.folder / f"{CHECKPOINT_PREFIX}{digest(self.stamps(0))}.safetensors"
         if self.forced and checkpoint.exists() and checkpoint.stat().st_mtime < self.context.as_of:
@@ -107,7 +211,6 @@ class TrainStage(Stage):
         pinned = {"lm": self.lm, "vlm": self.vlm}
         settings = self.settings.vary(**{name: {"revision": each.revision} for name, each in pinned.items() if each})
         with self.context.device() as device:
-            target = draft.folder / MODEL_FILE
             history = train_method(
                 self.context,
                 self.label,
@@ -116,11 +219,13 @@ class TrainStage(Stage):
                 files,
                 device,
                 checkpoint,
-                target,
+                draft.folder / MODEL_FILE,
                 self.image_text,
-                self.frame_files,
+                self.frames,
+                self.given,
             )
-        draft.notes.update(history=history, device=device)
+        self._check_given_is_unchanged()
+        draft.notes.update(history=history, device=device, failed=self._failed_clips())
 
 
 def _image_text_model(variant: str, features: dict[str, FeaturesStage]) -> PublishedModel:

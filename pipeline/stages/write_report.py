@@ -1,5 +1,6 @@
 """Report: gathers what a set of evaluations left in the cache, and hands it to `pipeline.report`."""
 
+import shutil
 from collections import defaultdict
 from importlib import metadata
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pipeline.caching.atomic_files import file_digest, read_json
 from pipeline.caching.outputs import Draft, Output, Record
 from pipeline.errors import PipelineError
+from pipeline.report.breakdown import check_columns
 from pipeline.report.paper import PaperRow
 from pipeline.stages.base import Stage, closure
 from pipeline.stages.build_blanks import BlanksStage
@@ -16,6 +18,7 @@ from pipeline.stages.context import Context
 from pipeline.stages.decode_clips import FRAMES_FILE, DecodeStage
 from pipeline.stages.evaluate_model import EvaluateStage
 from pipeline.stages.import_features import ImportStage
+from pipeline.stages.prediction_table import PREDICTIONS_FOLDER, file_name_of
 from pipeline.stages.sharded import FeaturesStage, failures_in
 from pipeline.stages.train_model import TrainStage
 
@@ -27,24 +30,33 @@ _TEMPLATE = Path(__file__).parents[1] / "report" / "page.html"
 _LSMDC_BLANKS = {"train": 296_960, "val": 21_689, "test": 30_349}
 _LIBRARIES = (
     *("vfib", "torch", "torchvision", "timm", "decord", "decord2"),
-    *("av", "luigi", "h5py", "transformers", "peft"),
+    *("av", "luigi", "h5py", "transformers", "peft", "scipy"),
 )
 
 
 class ReportStage(Stage):
     name = "Report"
     code_roots = (
-        *("pipeline.report", __name__, "pipeline.caching.atomic_files"),
+        *("pipeline.report", __name__, "pipeline.caching.atomic_files", "pipeline.stages.prediction_table"),
         *("extractors.stores.frame_store", "extractors.video.images"),
     )
-    published_files = ("report.html", "table1.csv", "table1.tex", "table2.csv", "table2.tex")
+    published_files = (
+        "report.html",
+        "table1.csv",
+        "table1.tex",
+        "table2.csv",
+        "table2.tex",
+        "breakdown.csv",
+        f"{PREDICTIONS_FOLDER}/",
+    )
 
     def __init__(
         self, context: Context, rows: list[tuple[PaperRow, EvaluateStage | None]], main: EvaluateStage
     ) -> None:
         self.rows, self.main = rows, main
         self.evaluations = [evaluation for _, evaluation in rows if evaluation]
-        settings = {"rows": [list(row) for row, _ in rows], "main": main.label}
+        settings: dict[str, Any] = {"rows": [list(row) for row, _ in rows], "main": main.label}
+        settings |= context.settings.evaluate.model_dump(mode="json", include={"by", "paper_column"})
         super().__init__(context, self.evaluations, {"settings": settings, "template": file_digest(_TEMPLATE)})
 
     def ingredients(self) -> dict[str, Any]:
@@ -53,11 +65,23 @@ class ReportStage(Stage):
     def sources(self, index: int) -> list[Output]:
         return [evaluation.output for evaluation in self.evaluations]
 
+    def check_data(self) -> None:
+        sentences, splits = self.main.blanks.manifest, self.main.settings.evaluate.splits
+        if sentences.complete():
+            check_columns(self.context.settings.evaluate.by, sentences.notes()["other_columns"])
+            if sentences.notes()["unanswered"] and not ("val" in splits and sentences.notes()["counts"].get("val")):
+                raise PipelineError("the test split has no answers, so there is nothing to report; run Evaluate")
+
     def make(self, draft: Draft) -> None:
         from pipeline.report.controls import verdict
         from pipeline.report.page import write_report
 
+        self.check_data()
         contents = gather(self)
+        (draft.folder / PREDICTIONS_FOLDER).mkdir()
+        for evaluation in self.evaluations:
+            target = draft.folder / PREDICTIONS_FOLDER / file_name_of(evaluation.detail)
+            shutil.copyfile(evaluation.output.folder / "predictions.csv", target)
         write_report(contents, draft.folder)
         draft.notes["verdict"] = verdict(contents)
         if file_digest(_TEMPLATE) != self.recipe["template"]:
@@ -67,7 +91,11 @@ class ReportStage(Stage):
 def gather(report: ReportStage) -> "Contents":
     from pipeline.report.contents import Contents
 
-    split = report.main.settings.evaluate.splits[-1]
+    metrics = read_json(report.main.output.folder / "metrics.json")
+    split = "test" if metrics.get("test", {}).get("accuracy") is not None else "val"
+    asked, sentences = report.context.settings.evaluate, report.main.blanks.manifest
+    is_lsmdc = sentences.output.notes["counts"] == _LSMDC_BLANKS
+    named_lsmdc = any(name.upper().startswith("LSMDC") for name in sentences.recipe["annotations"])
     results = {evaluation.id: _result(evaluation, split) for evaluation in report.evaluations}
     stages = closure(*report.upstream)
     blanks = {stage.detail: stage.output.notes for stage in stages if isinstance(stage, BlanksStage)}
@@ -87,7 +115,9 @@ def gather(report: ReportStage) -> "Contents":
         split=split,
         rows=[(row, results[evaluation.id] if evaluation else None) for row, evaluation in report.rows],
         main=results[report.main.id],
-        is_lsmdc=report.main.blanks.manifest.output.notes["counts"] == _LSMDC_BLANKS,
+        is_lsmdc=is_lsmdc,
+        paper_column=is_lsmdc or named_lsmdc if asked.paper_column is None else asked.paper_column,
+        group_by=asked.by,
         blanks_per_sentence=blanks.get("multiple", {}).get("blanks_per_sentence", []),
         frames={clip_id: path for clip_id, path in frames.items() if clip_id not in failures},
         failures=sorted(failures.values()),
@@ -106,10 +136,16 @@ def _result(evaluation: EvaluateStage, split: str) -> "Result":
     from pipeline.report.contents import Result
 
     folder = evaluation.output.folder
-    blanks = pd.DataFrame(read_json(folder / f"{split}.json")["columns"])
+    table = read_json(folder / f"{split}.json")
+    blanks = pd.DataFrame(table["columns"])
     history = evaluation.members[0].output.notes["history"] if len(evaluation.members) == 1 else []
     return Result(
-        evaluation.detail, read_json(folder / "metrics.json"), blanks, history, folder / f"{split}.safetensors"
+        evaluation.detail,
+        read_json(folder / "metrics.json"),
+        blanks,
+        history,
+        folder / f"{split}.safetensors",
+        table["other_columns"],
     )
 
 

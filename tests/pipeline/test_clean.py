@@ -46,7 +46,7 @@ def test_a_named_run_goes_with_what_only_it_uses(finished):
 def test_an_abandoned_run_is_listed_and_can_be_named(fresh):
     run = Run(fresh.settings(), "RunAll")
     execute(run, run.sentences)
-    assert fresh.vfib("runs").splitlines()[1].split()[:3] == [run.id, "-", "unfinished"]
+    assert fresh.vfib("runs").splitlines()[1].split()[::3][:2] == [run.id, "unfinished"]
     fresh.vfib("clean", "--run", run.id, "--yes")
     assert not fresh.records()
 

@@ -13,8 +13,8 @@ from models import Question
 from models.errors import ModelError
 from models.metrics.evaluation import shuffle_videos
 from pipeline import Predictor
-from pipeline.runs.results import summary
 from pipeline.runs.run import Run
+from pipeline.runs.summary import summary
 from tests.helpers.networks import random_network
 from tests.helpers.project import Project, vfib
 

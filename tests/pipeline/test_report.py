@@ -13,8 +13,8 @@ from pipeline.report.charts import position_of
 from pipeline.report.contents import Result
 from pipeline.report.controls import verdict
 from pipeline.report.tables import Line, interval, to_latex
-from pipeline.runs.results import summary
 from pipeline.runs.run import Run
+from pipeline.runs.summary import summary
 from tests.helpers.programs import require
 from tests.helpers.project import Project
 
@@ -32,7 +32,7 @@ def reproduced(shapes, tmp_path_factory):
         path.write_text("\n".join(map("\t".join, lines)))
     for video in project.videos()[1:]:
         video.rename(video.with_name("=<b>" + video.name))
-    project.built = project.run("Reproduce", data_max_failed_fraction=0.1, train_epochs=1)
+    project.built = project.run("Reproduce", data_max_failed_fraction=0.1, train_epochs=1, evaluate_paper_column=True)
     return project
 
 
@@ -46,7 +46,7 @@ def test_reproduce_fills_every_row_from_one_set_of_features(reproduced):
             else:
                 assert (line["accuracy"], line["source"]) == ("", "quoted")
     assert reproduced.built["ExtractSpatial"] == reproduced.built["ExtractTemporal"] == reproduced.built["DecodeClips"]
-    assert (reproduced.built["Train"], reproduced.built["BuildBlanks"]) == (29, 2)
+    assert (reproduced.built["Train"], reproduced.built["BuildBlanks"]) == (34, 2)
     assert reproduced.metrics()["variant"] == "full"
     by_variant = {line["variant"]: line["backbones"] for line in reproduced.table("table1.csv")}
     assert (by_variant["moviefib-2d"], by_variant["text"]) == ("timm/test_resnet (random weights)", "")

@@ -1,4 +1,4 @@
-"""Stored key frames by clip id, for a method that looks at the pictures themselves."""
+"""Stored pictures by clip id, for a method that needs more than their stored features."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,14 +10,21 @@ from extractors.video import images
 from extractors.video.sampling import PictureKind
 
 
-class KeyFrameReader:
+class PictureReader:
     def __init__(self, shards: Iterable[Path]) -> None:
         self._shard_of: dict[str, Path] = {}
         for path in shards:
             with FrameStore(path) as store:
                 self._shard_of |= dict.fromkeys(store.clip_ids, path)
 
-    def read(self, clip_id: str, count: int) -> list[np.ndarray]:
+    def __contains__(self, clip_id: object) -> bool:
+        return clip_id in self._shard_of
+
+    def read_all(self, clip_id: str, kind: PictureKind) -> list[np.ndarray]:
+        with FrameStore(self._shard_of[clip_id]) as store:
+            return [images.decode(data) for data in store.read(store.entries(kind, clip_id=clip_id))]
+
+    def key_frames(self, clip_id: str, count: int) -> list[np.ndarray]:
         """The middle key frame of each of `count` equal stretches, or all if the clip has no more than that."""
         if clip_id not in self._shard_of:
             return []

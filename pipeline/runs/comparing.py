@@ -1,0 +1,104 @@
+"""Two sets of predictions from a work folder's results, side by side."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from pipeline.caching.atomic_files import read_json_if_whole
+from pipeline.errors import PipelineError
+from pipeline.report.paired import Difference, paired_difference
+from pipeline.runs.recorded import find_run, recorded_runs, run_named
+from pipeline.stages.prediction_table import PREDICTIONS_FOLDER, SEED_COLUMN, file_name_of
+
+_BLANK = ["clip_id", "sentence", "blank", "answer"]
+
+
+class Side(NamedTuple):
+    label: str
+    path: Path
+
+
+class Comparison(NamedTuple):
+    split: str
+    blanks: pd.DataFrame
+    """A row for each blank, with `a` and `b` for the predictions and `a_right` and `b_right` for the share of the seeds
+    that were right."""
+    seeds: tuple[int, int]
+    difference: Difference
+
+    @property
+    def disagreements(self) -> pd.DataFrame:
+        """The blanks that one gets right more often than the other, the clearest first."""
+        gap = (self.blanks["a_right"] - self.blanks["b_right"]).abs()
+        return self.blanks.loc[gap[gap > 0].sort_values(ascending=False, kind="stable").index]
+
+
+def find_side(workdir: Path, name: str, within: str | None = None) -> Side:
+    """`name` is a run, `RUN/VARIANT`, or a variant of the run `within` or of the latest run that has it."""
+    run_name, _, variant = name.rpartition("/")
+    if not run_name and not within and (run := run_named(workdir, name)):
+        if not (path := workdir / "runs" / run["id"] / "predictions.csv").exists():
+            raise PipelineError(f"the run {name} has no predictions; run Evaluate with its settings")
+        return Side(name, path)
+    chosen = run_name or within
+    for run in [find_run(workdir, chosen)] if chosen else recorded_runs(workdir):
+        if path := _predictions_of(workdir, run, variant):
+            return Side(f"{variant} of run {run.get('name') or run['id']}", path)
+    raise PipelineError(
+        f"{f'the run {chosen}' if chosen else workdir} has no {'' if chosen else 'run or '}variant {variant}; "
+        "`vfib runs` lists the runs, and --evaluate-compare adds variants to one"
+    )
+
+
+def _predictions_of(workdir: Path, run: dict[str, Any], variant: str) -> Path | None:
+    folder, name = workdir / "runs" / run["id"], f"{PREDICTIONS_FOLDER}/{file_name_of(variant)}"
+    if name in run["copies"]:
+        return folder / name
+    is_main = (
+        "predictions.csv" in run["copies"]
+        and (read_json_if_whole(folder / "metrics.json") or {}).get("variant") == variant
+    )
+    return folder / "predictions.csv" if is_main else None
+
+
+def compare(a: Side, b: Side, split: str | None = None) -> Comparison:
+    """On `split`. Unset: test, or val if one of them has no scores on test."""
+    tables = [_read(side) for side in (a, b)]
+    shared = [name for name in ("test", "val") if all((table["split"] == name).any() for table in tables)]
+    if not shared or (split and split not in shared):
+        raise PipelineError(f"{a.label} and {b.label} are not both scored on {split or 'any one split'}")
+    split = split or shared[0]
+    (first, seeds_a), (second, seeds_b) = (_by_blank(table[table["split"] == split]) for table in tables)
+    if unpaired := list(first.index.symmetric_difference(second.index)):
+        clip_id, sentence, *_ = unpaired[0]
+        raise PipelineError(
+            f"{a.label} and {b.label} answer different {split} blanks: {len(unpaired):,} are in only one, such as "
+            f"{sentence!r} of {clip_id}; compare runs with the same [data] and [blanks] settings"
+        )
+    sides = first.set_axis(["a", "a_right"], axis=1).join(second.set_axis(["b", "b_right"], axis=1))
+    blanks = sides.reset_index().drop(columns="repeat")
+    return Comparison(
+        split, blanks, (seeds_a, seeds_b), paired_difference(blanks["clip_id"], blanks["a_right"], blanks["b_right"])
+    )
+
+
+def _read(side: Side) -> pd.DataFrame:
+    try:
+        table = pd.read_csv(side.path, dtype=str, keep_default_na=False)
+        table = table.loc[
+            table["correct"] != "", table.columns.intersection(["split", *_BLANK, "prediction", "correct", SEED_COLUMN])
+        ]
+        return table.astype({"correct": float})
+    except (KeyError, ValueError):
+        raise PipelineError(f"{side.path} is not as vfib wrote it; run {side.label} again") from None
+
+
+def _by_blank(table: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+    """The commonest prediction and the share right, and the number of seeds. A data set may ask a blank twice."""
+    table = table if SEED_COLUMN in table else table.assign(**{SEED_COLUMN: ""})
+    table = table.assign(repeat=table.groupby([*_BLANK, SEED_COLUMN]).cumcount())
+    keys = [*_BLANK, "repeat"]
+    votes = table.groupby([*keys, "prediction"])["correct"].transform("size")
+    grouped = table.loc[votes.sort_values(ascending=False, kind="stable").index].groupby(keys)
+    return grouped.agg({"prediction": "first", "correct": "mean"}), table[SEED_COLUMN].nunique()

@@ -1,0 +1,126 @@
+"""What a run says at its end."""
+
+import csv
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from pipeline.caching.atomic_files import read_json
+from pipeline.runs.results import FAILED_FILE, RESULT_FILES
+from pipeline.runs.run import Run
+from pipeline.stages.base import Goal, Stage
+from pipeline.stages.choose_settings import FLAGS_FILE, SweepStage
+from pipeline.stages.combine_seeds import SeedsStage
+from pipeline.stages.evaluate_model import EvaluateStage
+from pipeline.stages.sharded import FeaturesStage
+
+_NAMED_IN_FULL = 3
+_GROUPS_SHOWN = 20
+
+
+def summary(run: Run) -> list[str]:
+    """The last lines of a run."""
+    if run.settings.run.part:
+        return [f"{run.goal} part {run.settings.run.part} is done."]
+    link = run.settings.run.workdir / "results"
+    lines = _sweep_lines(run.target) if isinstance(run.target, SweepStage) else _accuracy_lines(run)
+    if run.settings.evaluate.by and run.goal in ("RunAll", "Reproduce", "Report"):
+        lines += _breakdown_lines(link / "breakdown.csv", run.main.detail)
+    lines += filter(None, (stage.output.notes.get("verdict") for stage in run.publishers if stage in run.stages))
+    if any(isinstance(stage, FeaturesStage) and stage.random_weights for stage in run.stages):
+        lines.append(
+            "The backbones have random weights: this shows that the pipeline works, not how good the method is."
+        )
+    if failures := run.failures():
+        lines.append(f"{len(failures):,} of {len(run.all_clips()):,} clips failed: see {link / FAILED_FILE}")
+    if run.goal not in ("RunAll", "Reproduce") and not run.target.published_files:
+        own = [stage for stage in run.stages if stage.name == run.goal]
+        return [*lines, f"{run.goal} is done, in run {run.id}. Its files:", *(f"  {_files_of(each)}" for each in own)]
+    files = [name for name in RESULT_FILES[1:] if (link / name).exists()]
+    return [*lines, f"Results in {link}: {', '.join(files)} (run {run.settings.run.name or run.id})"]
+
+
+def what_ran(run: Run) -> str:
+    """One line: what came from the cache, and why the rest ran."""
+    cached: dict[str, list[Stage]] = defaultdict(list)
+    ran: dict[tuple[str, str], list[Stage]] = defaultdict(list)
+    for stage in (stage for stage in run.stages if not isinstance(stage, Goal)):
+        records = [record for output in stage.outputs if (record := output.record())]
+        if new := [record for record in records if record.finished >= run.context.as_of]:
+            ran[stage.name, new[0].notes.get("why", "not built yet")].append(stage)
+        else:
+            cached[stage.name].append(stage)
+    for name in [name for name, _ in ran if ran[name, _][0].planned_together]:
+        cached.pop(name, None)
+    reasons = "; ".join(f"{_label_of(stages)}: {why}" for (_, why), stages in ran.items())
+    return f"Cached: {', '.join(map(_label_of, cached.values())) or 'nothing'}. Ran: {reasons or 'nothing'}."
+
+
+def _label_of(stages: list[Stage]) -> str:
+    if stages[0].planned_together or len(stages) > _NAMED_IN_FULL:
+        return stages[0].name + ("" if stages[0].planned_together else f" ({len(stages)} times)")
+    return ", ".join(stage.label for stage in stages)
+
+
+def _files_of(stage: Stage) -> str:
+    first = stage.outputs[0]
+    names = sorted({name.partition("/")[0] for name in record.files}) if (record := first.record()) else []
+    more = f" and {len(stage.outputs) - 1:,} more shards beside it" if len(stage.outputs) > 1 else ""
+    return f"{first.folder}{more}: {', '.join(names)}"
+
+
+def _accuracy_lines(run: Run) -> list[str]:
+    combined = {each.id for stage in run.stages if isinstance(stage, SeedsStage) for each in stage.upstream}
+    evaluations = [stage for stage in run.stages if isinstance(stage, EvaluateStage) and stage.id not in combined]
+    width = max((len(stage.detail) for stage in evaluations), default=0)
+    lines: list[str] = []
+    for stage in evaluations:
+        metrics = read_json(stage.output.folder / "metrics.json")
+        splits = [split for split in ("val", "test") if split in metrics]
+        if run.goal == "Reproduce":
+            splits = [split for split in splits if metrics[split]["accuracy"] is not None][-1:]
+        lines += (f"{stage.detail:{width}}  {split:4}  {_scores(metrics[split])}" for split in splits)
+        if len(stage.members) > 1 and len(set(metrics["weights"])) > 1:
+            shares = zip(stage.members, metrics["weights"], strict=True)
+            lines.append("Weights: " + ", ".join(f"{member.detail} {weight:.2f}" for member, weight in shares) + ".")
+        if not metrics["calibrated"]:
+            lines.append(f"The probabilities of {stage.detail} are not calibrated, since there is no validation split.")
+    return lines
+
+
+def _scores(scores: dict[str, Any]) -> str:
+    if scores["accuracy"] is None:
+        return f"{scores['blanks']:,} predictions, and no accuracy: it has no answers"
+    spread = f" ± {scores['accuracy_std']:.3f} ({len(scores['accuracies'])} seeds)" if "accuracy_std" in scores else ""
+    text = f"accuracy {scores['accuracy']:.3f}{spread}  top-5 {scores['top5']:.3f}"
+    if "token_f1" in scores:
+        text += f"  exact match {scores['exact_match']:.3f}  token F1 {scores['token_f1']:.3f}"
+    if scores["shuffled_accuracy"] is not None:
+        text += f"  with shuffled videos {scores['shuffled_accuracy']:.3f}"
+    return text
+
+
+def _sweep_lines(sweep: SweepStage) -> list[str]:
+    labels, folder = [each.point.label for each in sweep.candidates], sweep.output.folder
+    width = max(map(len, labels))
+    lines = [
+        f"{label:{width}}  val   {_scores(val)}"
+        for label, val in zip(labels, sweep.output.notes["scores"], strict=True)
+    ]
+    lines.append(f"The best on validation: {(folder / FLAGS_FILE).read_text(encoding='utf-8').strip()}")
+    if test := read_json(folder / "metrics.json").get("test"):
+        lines.append(f"{sweep.winner.point.label:{width}}  test  {_scores(test)}")
+    return lines
+
+
+def _breakdown_lines(path: Path, variant: str) -> list[str]:
+    by_column = defaultdict(list)
+    with path.open(encoding="utf-8", newline="") as file:
+        for row in (row for row in csv.DictReader(file) if row["variant"] == variant):
+            by_column[row["column"]].append(
+                f"{row['value'] or '(empty)'} {float(row['accuracy']):.3f} ({row['blanks']})"
+            )
+    return [
+        f"{variant} by {column}: {', '.join(groups[:_GROUPS_SHOWN])}{', ...' if len(groups) > _GROUPS_SHOWN else ''}"
+        for column, groups in by_column.items()
+    ]

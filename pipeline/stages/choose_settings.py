@@ -1,0 +1,89 @@
+"""Sweep: the point of a grid that is best on validation, and only that one scored on test."""
+
+import shlex
+import shutil
+from typing import Any, NamedTuple
+
+from pipeline.caching.atomic_files import read_json, write_csv
+from pipeline.caching.outputs import Draft, Output
+from pipeline.config.grid import Point
+from pipeline.progress import say
+from pipeline.stages.base import Stage, closure
+from pipeline.stages.context import Context
+from pipeline.stages.evaluate_model import EvaluateStage
+from pipeline.stages.train_model import ModelStage
+
+TABLE_FILE = "sweep.csv"
+FLAGS_FILE = "winner.txt"
+
+
+class Candidate(NamedTuple):
+    point: Point
+    on_validation: EvaluateStage
+    in_full: EvaluateStage
+    """Is built only for the winner, by the sweep itself: no scheduler can know beforehand which that is."""
+
+
+class SweepStage(Stage):
+    name = "Sweep"
+    code_roots = (__name__, "pipeline.config.grid", "pipeline.caching.atomic_files")
+    uses_gpu = True
+    published_files = (TABLE_FILE, FLAGS_FILE, *EvaluateStage.published_files)
+
+    def __init__(self, context: Context, candidates: list[Candidate]) -> None:
+        self.candidates = candidates
+        evaluations = [each.on_validation for each in candidates]
+        for each in reversed(candidates):  # what several points share is named after the first
+            for stage in closure(each.on_validation):
+                stage.point = each.point.label if isinstance(stage, ModelStage | EvaluateStage) else ""
+        readers = {member.decode.id: member.decode for each in evaluations for member in each.members if member.decode}
+        settings = {"grid": [each.point.label for each in candidates], "splits": list(context.settings.evaluate.splits)}
+        super().__init__(context, [*evaluations, *readers.values()], {"settings": settings})
+
+    def ingredients(self) -> dict[str, Any]:
+        return self.recipe | {"inputs": {"the results": [each.in_full.output.key for each in self.candidates]}}
+
+    def sources(self, index: int) -> list[Output]:
+        return [each.on_validation.output for each in self.candidates]
+
+    def check_data(self) -> None:
+        for candidate in self.candidates:
+            candidate.in_full.check_data()
+
+    @property
+    def winner(self) -> Candidate:
+        """Once it is built."""
+        return self.candidates[self.output.notes["winner"]]
+
+    def make(self, draft: Draft) -> None:
+        scores = [read_json(each.on_validation.output.folder / "metrics.json")["val"] for each in self.candidates]
+        best = max(range(len(scores)), key=lambda at: scores[at]["accuracy"])  # of equals, the first
+        winner = self.candidates[best]
+        if (
+            len({each.on_validation.blanks.manifest.id for each in self.candidates}) > 1
+            or len({each["blanks"] for each in scores}) > 1
+        ):
+            say("warning: the points of this sweep are scored on different blanks, so their accuracies do not compare.")
+        for stage in closure(winner.in_full):
+            if isinstance(stage, EvaluateStage):
+                stage.build()
+        for name in EvaluateStage.published_files:
+            shutil.copyfile(winner.in_full.output.folder / name, draft.folder / name)
+        test = read_json(draft.folder / "metrics.json").get("test", {}).get("accuracy")
+        rows = [
+            [
+                *each.point.values.values(),
+                val["accuracy"],
+                val.get("accuracy_std"),
+                int(at == best),
+                test if at == best else None,
+            ]
+            for at, (each, val) in enumerate(zip(self.candidates, scores, strict=True))
+        ]
+        write_csv(
+            draft.folder / TABLE_FILE,
+            [*winner.point.values, "val_accuracy", "val_accuracy_std", "winner", "test_accuracy"],
+            rows,
+        )
+        (draft.folder / FLAGS_FILE).write_text(shlex.join(winner.point.flags) + "\n", encoding="utf-8")
+        draft.notes.update(winner=best, scores=scores)

@@ -1,0 +1,70 @@
+"""Evaluate, over several seeds: the mean and the spread of one variant's evaluations."""
+
+import csv
+import shutil
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from pipeline.caching.atomic_files import read_json, write_csv, write_json
+from pipeline.caching.outputs import Draft, Output
+from pipeline.stages.base import Stage
+from pipeline.stages.context import Context
+from pipeline.stages.evaluate_model import EvaluateStage
+from pipeline.stages.prediction_table import SEED_COLUMN
+
+_AVERAGED = ("accuracy", "top5", "shuffled_accuracy", "exact_match", "token_f1")
+
+
+class SeedsStage(EvaluateStage):
+    """Its model, and the report's examples, are those of the first seed: picking the best would flatter the method."""
+
+    code_roots = (__name__, "pipeline.stages.prediction_table", "pipeline.caching.atomic_files")
+    uses_gpu = False
+
+    def __init__(self, context: Context, evaluations: list[EvaluateStage], detail: str) -> None:
+        first, self._evaluations = evaluations[0], evaluations
+        self.settings, self.members, self.blanks = first.settings, first.members, first.blanks
+        self.features, self.given = first.features, None
+        self.seeds = [evaluation.members[0].settings.train.seed for evaluation in evaluations]
+        Stage.__init__(
+            self, context, evaluations, {"settings": first.recipe["settings"] | {"seeds": self.seeds}}, detail
+        )
+
+    def ingredients(self) -> dict[str, Any]:
+        return self.recipe | {"inputs": {"the results": [each.output.key for each in self._evaluations]}}
+
+    def sources(self, index: int) -> list[Output]:
+        return [evaluation.output for evaluation in self._evaluations]
+
+    def make(self, draft: Draft) -> None:
+        folders = [evaluation.output.folder for evaluation in self._evaluations]
+        each = [read_json(folder / "metrics.json") for folder in folders]
+        metrics = each[0] | {"seeds": self.seeds}
+        for split in (split for split in ("val", "test") if split in metrics):
+            metrics[split] = _mean_scores([one[split] for one in each])
+            _combine_blanks([folder / f"{split}.json" for folder in folders], draft.folder / f"{split}.json")
+            shutil.copyfile(folders[0] / f"{split}.safetensors", draft.folder / f"{split}.safetensors")
+        write_json(draft.folder / "metrics.json", metrics, indent=2)
+        table: list[list[object]] = []
+        for seed, folder in zip(self.seeds, folders, strict=True):
+            with (folder / "predictions.csv").open(encoding="utf-8", newline="") as file:
+                header, *rows = csv.reader(file)
+            table += ([*row, seed] for row in rows)
+        write_csv(draft.folder / "predictions.csv", [*header, SEED_COLUMN], table)
+
+
+def _mean_scores(scores: list[dict[str, Any]]) -> dict[str, Any]:
+    known = [name for name in _AVERAGED if all(each.get(name) is not None for each in scores)]
+    means = {name: fmean(each[name] for each in scores) for name in known}
+    accuracies = [each["accuracy"] for each in scores]
+    spread = {"accuracy_std": stdev(accuracies), "accuracies": accuracies} if "accuracy" in means else {}
+    return {name: value for name, value in scores[0].items() if name not in _AVERAGED[3:]} | means | spread
+
+
+def _combine_blanks(sources: list[Path], target: Path) -> None:
+    """The first seed's rows, each with the share of the seeds that got it right."""
+    tables = [read_json(path) for path in sources]
+    by_blank = zip(*(table["columns"]["correct"] for table in tables), strict=True)
+    tables[0]["columns"]["share_correct"] = [None if None in right else fmean(right) for right in by_blank]
+    write_json(target, tables[0])

@@ -1,0 +1,134 @@
+"""An exported model that a run scores or goes on training, and the settings that it brings. This loads no torch."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+from pydantic import ValidationError
+
+from extractors.streams import all_streams
+from models.blueprint import Blueprint
+from models.methods.variants import ENSEMBLE, find_variant, is_user_code
+from pipeline.caching.atomic_files import FORMAT, file_digest
+from pipeline.config.presets import Values
+from pipeline.config.settings import Settings, flag
+from pipeline.errors import PipelineError
+from pipeline.stages.backbone_key import LOCAL_MODEL
+from pipeline.stages.import_features import UNKNOWN_BACKBONE
+from pipeline.stages.sharded import FeaturesStage
+
+_SIZES = ("embedding_size", "hidden_size", "joint_size", "attention_size")
+
+
+class GivenModel:
+    def __init__(self, path: Path, *, goes_on: bool) -> None:
+        self.path, self.goes_on = path, goes_on
+        self.flag = "--train-from" if goes_on else "--model-file"
+        if not path.is_file():
+            raise PipelineError(f"{path} is not a file; set {self.flag} to what `vfib export model` wrote")
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                self.metadata: dict[str, Any] = json.loads((file.metadata() or {})["vfib"])
+            if self.metadata["format"] > FORMAT:
+                raise PipelineError(f"{path} is from a newer vfib than this; upgrade vfib")
+            self.blueprints = [Blueprint.model_validate(member) for member in self.metadata["members"]]
+            self._made_by: dict[str, dict[str, Any]] = self.metadata["extractors"]
+        except (safetensors.SafetensorError, KeyError, ValueError, ValidationError):
+            raise PipelineError(
+                f"{path} is damaged, or `vfib export model` did not write it; check {self.flag}"
+            ) from None
+        self.digest = file_digest(path)
+        self.variants = tuple(blueprint.model.variant for blueprint in self.blueprints)
+        self.variant = self.variants[0] if len(self.variants) == 1 else ENSEMBLE
+        self.is_tuned = any(blueprint.model.tuned_stages for blueprint in self.blueprints)
+
+    @classmethod
+    def named_in(cls, settings: Settings) -> "GivenModel | None":
+        if settings.model.file and settings.train.start_file:
+            raise PipelineError("--model-file scores a model as it is, and --train-from trains it; give one of them")
+        path = settings.model.file or settings.train.start_file
+        return cls(path, goes_on=not settings.model.file) if path else None
+
+    def adopted_by(self, settings: Settings) -> Settings:
+        """The user's settings, filled up with this model's. Code that it names counts only if they name it too."""
+        if any(
+            is_user_code(name) and name not in (settings.model.variant, *settings.model.members)
+            for name in self.variants
+        ):
+            option = "--model-members" if self.variant == ENSEMBLE else "--model-variant"
+            raise PipelineError(
+                f"{self.path} needs code that is not vfib's; if you trust it, pass {option} {','.join(self.variants)}"
+            )
+        if self.goes_on and (self.variant == ENSEMBLE or find_variant(self.variant).is_zero_shot):
+            raise PipelineError(f"{self.path} is {self.variant}; --train-from needs a single trained model")
+        fixed = self._fixed_settings()
+        defaults = {"blanks": {"mode": self.metadata["mode"]}} | self._stream_settings(settings) | fixed
+        for blueprint in self.blueprints:
+            for section in ("lm", "vlm"):
+                if published := getattr(blueprint, section):
+                    defaults[section] = published.model_dump(exclude={"dropout"}, exclude_none=True)
+        adopted = settings.with_defaults(defaults)
+        for section, key, value in ((name, *item) for name, values in fixed.items() for item in values.items()):
+            if (given := getattr(getattr(adopted, section), key)) != value:
+                raise PipelineError(f"{self.path} has {key} {value}, not {given}; leave out {flag(section, key)}")
+        return adopted
+
+    def _fixed_settings(self) -> Values:
+        """Those that the stored weights depend on."""
+        first = self.blueprints[0]
+        if self.variant == ENSEMBLE:
+            return {"model": {"variant": ENSEMBLE, "members": self.variants}}
+        model = first.model.model_dump(include={"variant", *(_SIZES if self.goes_on else ())})
+        model |= {"tuned_stages": first.model.tuned_stages} if self.is_tuned or not self.goes_on else {}
+        return {"model": model} | ({"lm": {"rank": first.lm.rank}} if first.lm else {})
+
+    def _stream_settings(self, settings: Settings) -> Values:
+        values: Values = {"decode": dict(self.metadata.get("decode", {}))}
+        for name, made in self._made_by.items():
+            if name not in all_streams() or settings.of_stream(name).features or made["backbone"] == UNKNOWN_BACKBONE:
+                continue
+            values["decode"] |= {key: made[key] for key in ("fps", "frames") if key in made}
+            own = values[name] = {key: made[key] for key in made.keys() & all_streams()[name].config.model_fields}
+            if made["backbone"].startswith("timm/"):
+                own.setdefault("interpolation", "bilinear")
+            if made["backbone"] == LOCAL_MODEL:
+                own["backbone"], own["revision"] = f"hf/{self.metadata.get('backbone_folders', {}).get(name)}", None
+            if made["weights"].startswith("file "):
+                own["weights"] = self.metadata["weights_files"].get(name, "the weights file")
+            if is_user_code(made["backbone"]):
+                del own["backbone"]
+        return values
+
+    def check_streams(self, settings: Settings, streams: list[str]) -> None:
+        for name in streams:
+            if self._made_by[name]["backbone"] == UNKNOWN_BACKBONE and not settings.of_stream(name).features:
+                raise PipelineError(
+                    f"{self.path} was trained on ready {name} features, which vfib cannot make from videos; "
+                    f"pass {flag(name, 'features')} PATH"
+                )
+
+    def check_features(self, features: Mapping[str, FeaturesStage]) -> None:
+        """Raises unless they are made as the model's own were, as far as that is known."""
+        for stage in features.values():
+            ours, theirs = self._made_by[stage.section], stage.made_by
+            differing = [
+                key for key in (*ours, *theirs) if key not in ("ready", "code") and ours.get(key) != theirs.get(key)
+            ]
+            if differing and UNKNOWN_BACKBONE not in (ours["backbone"], theirs["backbone"]):
+                key = differing[0]
+                section = "decode" if key in ("fps", "frames") else stage.section
+                option = flag(stage.section, "features") if theirs.get("ready") else flag(section, key)
+                raise PipelineError(
+                    f"{self.path} needs {stage.section} features with {key} {ours.get(key)}, not {theirs.get(key)}; "
+                    f"check {option}"
+                )
+
+    def check_widths(self, widths: Mapping[str, int]) -> None:
+        for view, width in (item for blueprint in self.blueprints for item in blueprint.widths.items()):
+            if widths.get(view, width) != width:
+                raise PipelineError(
+                    f"{self.path} reads {view} of {width} numbers, and these features have {widths[view]}; "
+                    "give the features that it was trained on"
+                )
