@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 _Renamed = TypeVar("_Renamed", bound=Callable[..., Any])
 
@@ -110,7 +110,7 @@ MOVES = {
     "pipeline.registry": Move("pipeline.runs.cache_usage"),
     "pipeline.report.material": Move("pipeline.report.contents", "pipeline.stages.write_report", Material="Contents"),
     "pipeline.results": Move("pipeline.runs.results", "pipeline.runs.summary", "pipeline.runs.recorded"),
-    "pipeline.run": Move("pipeline.runs.run"),
+    "pipeline.run": Move("pipeline.runs.run", "pipeline.runs.stage_graph"),
     "pipeline.settings": Move("pipeline.config.settings", "pipeline.released"),
     "pipeline.shards": Move("pipeline.stages.shards"),
     "pipeline.slurm": Move("pipeline.launch.slurm", "pipeline.released"),
@@ -163,22 +163,28 @@ class LaterFields:
     Write `class Row(LaterFields, _ReleasedRow)`, with a default for each further field.
     """
 
-    _asdict: Any
+    _later_names: ClassVar[frozenset[str]] = frozenset()
+
+    def __init_subclass__(cls) -> None:
+        cls._later_names |= set(cls.__annotations__)
 
     def __new__(cls, *values: Any, **named: Any) -> Self:
-        later = {name: named.pop(name) for name in cls.__annotations__ if name in named}
-        made = super().__new__(cls, *values, **named)
+        later = {name: named.pop(name) for name in cls._later_names.intersection(named)}
+        return super().__new__(cls, *values, **named)._with_later(later)
+
+    def _with_later(self, later: dict[str, Any]) -> Self:
         for name, value in later.items():
-            if value != getattr(cls, name):
-                setattr(made, name, value)
-        return made
+            if value != getattr(self, name):
+                setattr(self, name, value)
+        return self
 
     def later_fields(self) -> dict[str, Any]:
         """Those that differ from their defaults."""
         return dict(vars(self))
 
     def _replace(self, /, **changes: Any) -> Self:
-        return type(self)(**self._asdict() | vars(self) | changes)
+        later = vars(self) | {name: changes.pop(name) for name in self._later_names.intersection(changes)}
+        return super()._replace(**changes)._with_later(later)  # type: ignore[misc]
 
     def __eq__(self, other: object) -> bool:
         return super().__eq__(other) is True and vars(self) == getattr(other, "__dict__", {})

@@ -8,12 +8,7 @@ def control_of(result: Result, contents: Contents) -> Result | None:
     """None if it has none, or if that is not in the report."""
     wanted = result.metrics.get("control"), result.metrics["mode"]
     return next(
-        (
-            other
-            for other in contents.results
-            if (other.metrics["variant"], other.metrics["mode"]) == wanted and len(other.blanks) == len(result.blanks)
-        ),
-        None,
+        (other for other in contents.results if (other.metrics["variant"], other.metrics["mode"]) == wanted), None
     )
 
 

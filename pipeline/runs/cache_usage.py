@@ -47,7 +47,7 @@ def registry_lock(cachedir: Path) -> filelock.BaseFileLock:
 def register(run: Run) -> None:
     """Note every output that the run has or will have. Until the manifest is built, only some keys are known."""
     uses, complete = set(), True
-    for stage in closure(run.whole, run.target):
+    for stage in closure(run.whole, run.target, *run.target.may_build):
         try:
             uses |= {output.name for output in stage.outputs}
         except ManifestPendingError:

@@ -48,6 +48,9 @@ class Stage:
     published_files: ClassVar[tuple[str, ...]] = ()
     """The files that are copied to the run's results. A name that ends in / is a folder."""
 
+    may_build: Sequence["Stage"] = ()
+    """Stages that it builds itself if it turns out to need them. `vfib clean` spares those too."""
+
     def __init__(
         self,
         context: Context,

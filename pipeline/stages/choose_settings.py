@@ -38,6 +38,7 @@ class SweepStage(Stage):
                 stage.point = each.point.label if isinstance(stage, ModelStage | EvaluateStage) else ""
         readers = {member.decode.id: member.decode for each in evaluations for member in each.members if member.decode}
         settings = {"grid": [each.point.label for each in candidates], "splits": list(context.settings.evaluate.splits)}
+        self.may_build = [each.in_full for each in candidates]
         super().__init__(context, [*evaluations, *readers.values()], {"settings": settings})
 
     def ingredients(self) -> dict[str, Any]:

@@ -169,7 +169,7 @@ def test_an_edit_to_vfib_reruns_its_stage_and_a_comment_or_a_move_does_not(refer
     (code / "models/pretrained/prompts.py").rename(code / "models/networks/prompts.py")
     replace_in(code / "models/networks/language.py", "models.pretrained.prompts", "models.networks.prompts")
     assert plan() == ([], "")
-    replace_in(code / "pipeline/stages/write_report.py", "splits[-1]", "splits[0]")
+    replace_in(code / "pipeline/stages/write_report.py", 'else "val"', 'else "dev"')
     assert plan() == (["Report: pipeline/stages/write_report.py changed"], "")
     replace_in(code / "pipeline/report/page.html", "<h1>", "<h1>My ")
     assert plan()[0][0].endswith("pipeline/report/page.html changed")

@@ -187,3 +187,15 @@ def test_tuning_changes_the_last_stages_and_the_export_carries_them(finished):
             next(path for path in finished.videos() if path.stem == row["clip_id"]), row["sentence"]
         )
         assert answer.probabilities[0] == pytest.approx(float(row["probability"]), abs=1e-4)
+
+
+def test_reproduce_leaves_out_the_tuned_rows_where_there_is_nothing_to_tune_on(finished):
+    def tuned_rows(run):
+        return [row.variant for row, _ in run.report.rows if row.accuracy in (0.353, 0.357)]
+
+    finished.run("BuildManifest", run_force="BuildManifest")  # in this folder
+    assert tuned_rows(Run(finished.settings(), "Reproduce")) == ["moviefib-2d-tuned", "moviefib-2d-c3d-tuned"]
+    shutil.rmtree(finished.data / "videos")
+    run = Run(finished.settings(), "Reproduce")
+    assert tuned_rows(run) == [None, None]
+    assert "Leaving out moviefib-2d-tuned: the videos are gone." in run.check()

@@ -1,0 +1,155 @@
+"""The stages that one set of settings leads to. Each is made when it is first asked for."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TypeVar
+
+from extractors.streams import SPATIAL, TEMPORAL, Stream, stream_with_view
+from models.methods.variants import find_variant, members_of
+from pipeline.config.settings import Settings, flag
+from pipeline.errors import PipelineError
+from pipeline.runs.seeds import seeds_for
+from pipeline.stages.base import Stage
+from pipeline.stages.build_blanks import BlanksStage
+from pipeline.stages.build_manifest import ClipsStage, DemoStage, SentencesStage
+from pipeline.stages.combine_seeds import SeedsStage
+from pipeline.stages.context import Context
+from pipeline.stages.decode_clips import DecodeStage
+from pipeline.stages.evaluate_model import EvaluateStage
+from pipeline.stages.extract_features import ExtractStage
+from pipeline.stages.given_model import GivenModel
+from pipeline.stages.import_features import ArraysStage, ImportStage
+from pipeline.stages.inputs import Inputs
+from pipeline.stages.sharded import FeaturesStage
+from pipeline.stages.train_model import CopyModelStage, TrainStage
+
+_Stage = TypeVar("_Stage", bound=Stage)
+
+
+class StageGraph:
+    goal = "Sweep"
+    """The task that was asked for, to name in errors."""
+
+    def __init__(self, context: Context, given: GivenModel | None, within: "StageGraph | None" = None) -> None:
+        """`within` is the sweep that these settings are a point of, whose stages it shares."""
+        self.context, self.settings = context, context.settings
+        self.given = given
+        """The exported model that is scored, or trained further."""
+        if self.settings.train.seeds and "seed" in self.settings.given["train"]:
+            raise PipelineError("--train-seeds takes the place of --train-seed ([train] seed); give one of them")
+        self._by_id: dict[str, Stage] = within._by_id if within else {}
+        self._features: dict[str, FeaturesStage] = {}
+        self._demo = DemoStage(context) if self.settings.is_demo else None
+        self.inputs: Inputs = self._demo.inputs() if self._demo else Inputs(self.settings.data, context.cachedir)
+        if within and within.settings.data == self.settings.data:
+            self.inputs = within.inputs  # the videos are listed once
+        self.annotated = bool(self._demo or self.inputs.annotations)
+
+    @cached_property
+    def sentences(self) -> SentencesStage:
+        if not self.annotated:
+            self.inputs.check_videos()
+            raise PipelineError(
+                f"{self.goal} needs sentences; set --data-annotations, or put subtitle tracks beside the videos. "
+                "Decoding and extraction from videos work without"
+            )
+        return SentencesStage(self.context, self.inputs, self._demo)
+
+    @cached_property
+    def clips(self) -> ClipsStage:
+        return ClipsStage(self.context, self.inputs, self._demo, self.sentences if self.annotated else None)
+
+    @cached_property
+    def decode(self) -> DecodeStage:
+        return DecodeStage(self.context, self.clips)
+
+    def features_of(self, stream: Stream) -> FeaturesStage:
+        if stream.name not in self._features:
+            if path := self.settings.of_stream(stream.name).features:
+                table = ArraysStage(self.context, self.sentences, stream, path)
+                self._features[stream.name] = ImportStage(self.context, table)
+            elif stream.source is not None:
+                self._features[stream.name] = ExtractStage(self.context, self.decode, stream)
+            else:
+                raise PipelineError(f"the stream {stream.name} has no backbone; set {flag(stream.name, 'features')}")
+        return self._features[stream.name]
+
+    @property
+    def spatial(self) -> FeaturesStage:
+        return self.features_of(SPATIAL)
+
+    @property
+    def temporal(self) -> FeaturesStage:
+        return self.features_of(TEMPORAL)
+
+    def _shared(self, stage: _Stage) -> _Stage:
+        """The equal stage that another variant of this run already has, or else this one."""
+        known = self._by_id.setdefault(stage.id, stage)
+        assert isinstance(known, type(stage))
+        return known
+
+    def blanks_for(self, settings: Settings, given: GivenModel | None = None) -> BlanksStage:
+        members = members_of(settings.model.variant, settings.model.members)
+        learns = given.goes_on if given else not all(find_variant(member).is_zero_shot for member in members)
+        return self._shared(BlanksStage(self.context, self.sentences, settings.blanks, for_training=learns))
+
+    def evaluation(
+        self, variant: str, mode: str, given: GivenModel | None = None, splits: tuple[str, ...] = ()
+    ) -> EvaluateStage:
+        only = {"evaluate": {"splits": splits}} if splits else {}
+        settings = self.settings.vary(model={"variant": variant}, blanks={"mode": mode}, **only)
+        members = members_of(variant, settings.model.members)
+        detail = _detail(variant, mode, f"from {given.path.name}" if given else "")
+        if given and not given.goes_on:
+            model = CopyModelStage(
+                self.context,
+                settings,
+                self.blanks_for(settings, given),
+                *self._video(members, given, tunes=given.is_tuned),
+                given,
+            )
+            return self._shared(EvaluateStage(self.context, settings, [self._shared(model)], detail))
+        evaluations, groups = [], seeds_for(members, settings.train)
+        for seeds in groups:
+            trainings = [
+                self._train(settings, member, seed, given) for member, seed in zip(members, seeds, strict=True)
+            ]
+            own = f"{detail}, seed {seeds[0]}" if len(groups) > 1 else detail
+            evaluations.append(self._shared(EvaluateStage(self.context, settings, trainings, own)))
+        return self._shared(SeedsStage(self.context, evaluations, detail)) if len(groups) > 1 else evaluations[0]
+
+    def _train(self, settings: Settings, member: str, seed: int, given: GivenModel | None) -> TrainStage:
+        tuned_stages = find_variant(member).tuned_stages(settings.model.tuned_stages)
+        own = settings.vary(model={"variant": member, "tuned_stages": tuned_stages}, train={"seed": seed})
+        numbered = len(settings.train.seeds) > 1 or seed != (*settings.train.seeds, settings.train.seed)[0]
+        detail = _detail(member, settings.blanks.mode, f"seed {seed}" if numbered else "")
+        features, decode = self._video([member], given, tunes=tuned_stages > 0)
+        return self._shared(TrainStage(self.context, own, self.blanks_for(own), features, detail, decode, given))
+
+    def _video(
+        self, members: Sequence[str], given: GivenModel | None, *, tunes: bool
+    ) -> tuple[dict[str, FeaturesStage], DecodeStage | None]:
+        """The stages behind the views that these variants read, and the frames if those are needed too."""
+        variants = [find_variant(member) for member in members]
+        streams = {view: stream_with_view(view) for variant in variants for view in variant.views}
+        if given:
+            given.check_streams(self.settings, [stream.name for stream in streams.values()])
+        features = {view: self.features_of(stream) for view, stream in streams.items()}
+        return features, self.decode if tunes or any(variant.reads_pictures for variant in variants) else None
+
+    def chosen_evaluation(self, splits: tuple[str, ...] = ()) -> EvaluateStage:
+        """Of the variant that the settings name."""
+        return self.evaluation(self.settings.model.variant, self.settings.blanks.mode, self.given, splits)
+
+    def why_not_tunable(self, variant: str) -> str | None:
+        """Why the backbones of this variant cannot be fine-tuned, as far as that shows without loading them."""
+        for stage in (self.features_of(stream_with_view(view)) for view in find_variant(variant).views):
+            if not isinstance(stage, ExtractStage):
+                return f"the {stage.section} features come ready-made"
+            if stage.config.hugging_face_name or stage.config.is_user_code:
+                return f"{stage.config.backbone} cannot be tuned"
+        return None if self.clips.videos_present else "the videos are gone"
+
+
+def _detail(variant: str, mode: str, *more: str) -> str:
+    return ", ".join(filter(None, (variant, "" if mode == "single" else mode, *more)))
