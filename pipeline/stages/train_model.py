@@ -24,6 +24,7 @@ from pipeline.stages.given_model import GivenModel
 from pipeline.stages.sharded import FeaturesStage, ShardedStage
 
 MODEL_FILE = "model.safetensors"
+_PICTURE_CODE = ("extractors.stores.picture_reader", "extractors.stores.frame_store", "extractors.video.images")
 _TUNING_CODE = ("extractors.backbones", "extractors.streams")
 
 
@@ -33,7 +34,6 @@ class ModelStage(Stage):
     name = "Train"
     code_roots = (
         *("models", "extractors.stores.feature_store", "extractors.stores.views"),
-        *("extractors.stores.picture_reader", "extractors.stores.frame_store", "extractors.video.images"),
         *(__name__, "pipeline.stages.learning", "pipeline.stages.given_model", "pipeline.stages.watching"),
     )
     settings: Settings
@@ -61,7 +61,8 @@ class ModelStage(Stage):
         """For an exported model, to tell later whether the variant's code is still the same."""
         components = (each for name in self.variants for each in find_variant(name).components)
         classes = [each.__module__ for each in components if isinstance(each, type)]
-        code_key = CodeKey([*self.code_roots, *(_TUNING_CODE if tunes else ())], user=[*own.values(), *classes])
+        roots = [*self.code_roots, *(_PICTURE_CODE if self.decode else ()), *(_TUNING_CODE if tunes else ())]
+        code_key = CodeKey(roots, user=[*own.values(), *classes])
         super().__init__(context, [self.blanks, *self.video_stages], recipe, detail, code_key)
 
     @property
@@ -208,8 +209,8 @@ class TrainStage(ModelStage):
         if checkpoint.exists():
             say(f"{self.label}: going on from the last finished epoch")
         files = {view: stage.files for view, stage in self.features.items()}
-        pinned = {"lm": self.lm, "vlm": self.vlm}
-        settings = self.settings.vary(**{name: {"revision": each.revision} for name, each in pinned.items() if each})
+        pinned = {name: {"revision": each.revision} for name, each in (("lm", self.lm), ("vlm", self.vlm)) if each}
+        settings = self.settings.vary(**pinned) if pinned else self.settings
         with self.context.device() as device:
             history = train_method(
                 self.context,

@@ -167,7 +167,8 @@ def test_an_edit_to_vfib_reruns_its_stage_and_a_comment_or_a_move_does_not(refer
 
     replace_in(code / "models/networks/attention.py", '"""Eq. 7 to 10.', '# A remark.\n\n    """Other words.')
     (code / "models/pretrained/prompts.py").rename(code / "models/networks/prompts.py")
-    replace_in(code / "models/networks/language.py", "models.pretrained.prompts", "models.networks.prompts")
+    for importer in ("models/networks/language.py", "models/methods/rescoring.py"):
+        replace_in(code / importer, "models.pretrained.prompts", "models.networks.prompts")
     assert plan() == ([], "")
     replace_in(code / "pipeline/stages/write_report.py", 'else "val"', 'else "dev"')
     assert plan() == (["Report: pipeline/stages/write_report.py changed"], "")

@@ -75,7 +75,7 @@ def test_own_arrays_go_to_a_report_and_to_predictions(arrays, fresh, capsys):
 
 def test_only_a_changed_array_is_stored_again_and_a_missing_one_is_a_failed_clip(arrays, fresh):
     fresh.run("Evaluate", **arrays)
-    *_, changed, missing = sorted(arrays["spatial_features"].iterdir())
+    changed, *_, missing = sorted(arrays["spatial_features"].iterdir())  # a training clip, and a test clip
     os.utime(changed)
     assert fresh.run("Evaluate", **arrays) == {"BuildManifest": 2}
     np.save(changed, -np.load(changed))
