@@ -52,7 +52,10 @@ def what_ran(run: Run) -> str:
             cached[stage.name].append(stage)
     for name in [name for name, _ in ran if ran[name, _][0].planned_together]:
         cached.pop(name, None)
-    reasons = "; ".join(f"{_label_of(stages)}: {why}" for (_, why), stages in ran.items())
+    labels = defaultdict(list)
+    for (_, why), stages in ran.items():
+        labels[why].append(_label_of(stages))
+    reasons = "; ".join(f"{', '.join(own)}: {why}" for why, own in labels.items())
     return f"Cached: {', '.join(map(_label_of, cached.values())) or 'nothing'}. Ran: {reasons or 'nothing'}."
 
 

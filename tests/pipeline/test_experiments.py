@@ -237,7 +237,9 @@ def test_runs_says_why_an_unfinished_one_stopped(texts, monkeypatch):
 
 
 def test_a_run_says_what_was_cached_and_why_the_rest_ran(texts):
+    run = Run(texts.settings(), "Train")
     texts.run("Evaluate")
+    assert what_ran(run) == "Cached: nothing. Ran: BuildManifest, BuildBlanks, Train (text): not built yet."
     run = Run(texts.settings(train_epochs=3), "Evaluate")
     texts.run("Evaluate", train_epochs=3)
     reasons = "Train (text): epochs 2 -> 3; Evaluate (text): the model changed"
