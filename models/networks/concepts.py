@@ -35,9 +35,10 @@ class ConceptDetector(nn.Module):
         regions_BTD = torch.tanh(self.project(grid.values_BTD))
         batch, _, size = regions_BTD.shape
         state = self.starts.repeat(batch, 1)
-        memory = torch.zeros_like(state)
+        memory, padding_B1T = torch.zeros_like(state), ~grid.real_BT()[:, None]
         for _ in range(_LOOKS):
-            seen = (state.view(batch, _TRACERS, size) @ regions_BTD.mT * size**-0.5).softmax(2) @ regions_BTD
+            fit_BKT = state.view(batch, _TRACERS, size) @ regions_BTD.mT * size**-0.5
+            seen = fit_BKT.masked_fill(padding_B1T, torch.finfo(fit_BKT.dtype).min).softmax(2) @ regions_BTD
             state, memory = self.tracer(seen.flatten(0, 1), (state, memory))
         return self.detect(state.view(batch, -1)), state.view(batch, -1)
 

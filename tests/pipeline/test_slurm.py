@@ -119,7 +119,7 @@ def test_a_dry_run_shows_the_variants_side_by_side_and_writes_nothing(fresh):
     resources = {"slurm_partition": "slow", "slurm_gpu_partition": "fast", "slurm_account": "lab"}
     lines = fresh.vfib("submit", "Reproduce", "--dry-run", run_device="auto", **resources).splitlines()[2:]
     trainings = [line for line in lines if line.startswith("Train")]
-    assert len(trainings) == 29
+    assert len(trainings) == 34
     assert not [line for line in trainings if "Train" in line[1:]]
     assert all("partition=fast account=lab gres=gpu:1" in line for line in trainings)
     (decoding,) = [line for line in lines if line.startswith("DecodeClips")]
