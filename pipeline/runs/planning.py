@@ -1,5 +1,6 @@
 """What a run would do and why, down to the field. This only reads, and decides nothing itself."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,12 +56,13 @@ def plan(run: Run) -> list[Step]:
 
 
 def why_it_runs(run: Run, stage: Stage) -> str:
-    """Just before it does."""
-    return _Explainer(run).step(stage).reason
+    """Just before it does. What this run has built itself, such as another seed, is no earlier state."""
+    return _Explainer(run, built_before=run.context.as_of).step(stage).reason
 
 
 class _Explainer:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, built_before: float = math.inf) -> None:
+        self._built_before = built_before
         self._run, self._cachedir, self._part = run, run.settings.cachedir, run.settings.run.part
         self._last_used = _last_used(self._cachedir, run.settings.run.workdir)
         self._earlier: dict[str, list[tuple[Stored, dict[str, Any]]]] = {}
@@ -104,7 +106,9 @@ class _Explainer:
     def _candidates(self, stage: str) -> list[tuple[Stored, dict[str, Any]]]:
         if stage not in self._earlier:
             self._earlier[stage] = [
-                (stored, record.ingredients) for stored, record in stored_outputs(self._cachedir, stage)
+                (stored, record.ingredients)
+                for stored, record in stored_outputs(self._cachedir, stage)
+                if record.finished < self._built_before
             ]
         return self._earlier[stage]
 

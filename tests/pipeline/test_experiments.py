@@ -258,3 +258,10 @@ def test_epochs_are_shown_recorded_and_stop_when_validation_stalls(texts, capsys
     (folder,) = (texts.work / "tensorboard").iterdir()
     events = EventAccumulator(str(folder)).Reload().Scalars("val_accuracy")
     assert [event.value for event in events] == pytest.approx([float(epoch["val_accuracy"]) for epoch in epochs])
+
+
+def test_a_seed_of_the_same_run_is_not_taken_for_an_earlier_setting(texts):
+    run = Run(texts.settings(train_seeds="0,1"), "Train")
+    texts.run("Train", train_seeds="0,1")
+    assert what_ran(run).endswith("Train (text, seed 1): not built yet.")
+    assert "->" not in what_ran(run)
