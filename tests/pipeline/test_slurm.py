@@ -8,6 +8,7 @@ import pytest
 from tests.helpers.programs import BIN, ROOT, wait_until
 from tests.helpers.project import copy_code, replace_in, run_command
 from tests.helpers.slurm import cluster, slurm
+from tests.helpers.text_project import TextProject
 from tests.helpers.user_package import write_example
 
 SMALL_JOBS = {"slurm_gpus": 0, "slurm_cores": 1, "slurm_memory_gb": 1, "slurm_array_width": 2}
@@ -108,6 +109,16 @@ def test_a_preempted_job_is_requeued_resumes_and_does_not_force_again(_cluster, 
     drain()
     assert [job["state"] for job in jobs(finished)] == ["done"]
     assert "going on from the last finished epoch" in Path(job["log"]).read_text()
+
+
+def test_a_sweep_chooses_its_winner_in_a_job(_cluster, tmp_path):
+    texts = TextProject(tmp_path / "project")
+    grid = {"sweep_grid": "train.learning_rate=1e-6,0.05", "train_learning_rate": None}
+    texts.vfib("submit", "Sweep", **grid, **SMALL_JOBS)
+    drain()
+    assert [job["state"] for job in jobs(texts)] == ["done"] * 5
+    assert (texts.results / "winner.txt").read_text().strip() == "--train-learning-rate=0.05"
+    assert not texts.run("Sweep", **grid)
 
 
 def test_slurms_refusal_is_passed_on(_cluster, finished):
