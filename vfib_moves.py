@@ -39,7 +39,7 @@ MOVES = {
     "extractors.nv12": Move("extractors.video.nv12"),
     "extractors.nvdec": Move("extractors.video.nvdec_reader"),
     "extractors.pool": Move("extractors.video.pool"),
-    "extractors.probe": Move("extractors.video.probe"),
+    "extractors.probe": Move("extractors.video.probe", "extractors.video.container"),
     "extractors.pyav_reader": Move("extractors.video.pyav_reader"),
     "extractors.repair": Move("extractors.video.repair"),
     "extractors.runner": Move("extractors.backbones.batch_runner", Runner="BatchRunner", Result="BatchFeatures"),

@@ -17,6 +17,8 @@ _USER_CODE = re.compile(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+")
 class DecodeConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
     fps: float = Field(default=2.0, gt=0, le=60)
     """Key frames per second."""
+    folder_fps: float | None = Field(default=None, gt=0, le=1000)
+    """The rate at which folders of frames were extracted. Unset: each of their images is a key frame."""
     frames: Literal["jpeg", "lossless"] = "jpeg"
     """How decoded frames are stored. Lossless takes about five times the space."""
     decoder: Literal["auto", "decord", "nvdec"] = "auto"

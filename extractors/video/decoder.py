@@ -1,7 +1,9 @@
 """One video file to the pictures of its clips. This runs inside a worker process."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,14 +12,18 @@ import numpy as np
 from extractors.config import DecodeConfig
 from extractors.errors import VideoError
 from extractors.video import images
+from extractors.video.container import check_whole, container_seconds, open_video
 from extractors.video.decord_reader import RefusedError, read_with_decord
+from extractors.video.frame_folder import FrameFolder
 from extractors.video.messages import Failure, Length, Message, Picture, Restart, Video
-from extractors.video.probe import Timeline, check_whole, container_seconds, open_video, probe
+from extractors.video.probe import Timeline, probe, probe_by_decoding
 from extractors.video.pyav_reader import read_with_pyav, too_long_for_decord
 from extractors.video.repair import reencode
-from extractors.video.sampling import Slot, choose_frames
+from extractors.video.sampling import PictureKind, Slot, choose_frames
 
 Reader = Callable[[Path, list[tuple[Slot, list[int]]], Callable[[], None]], Iterator[tuple[Slot, np.ndarray]]]
+
+_LAST_FRAME = Slot("", PictureKind.KEY_FRAME, -1.0)
 
 
 class Decoder(NamedTuple):
@@ -28,32 +34,63 @@ class Decoder(NamedTuple):
     gpu_reader: Reader | None = None
 
     def decode(self, video: Video) -> Iterator[Message]:
-        """Try the GPU, then the CPU, then the CPU on a re-encoded copy. Raises `VideoError` if all fail."""
-        if not video.spans:
+        """Try one way after another, from the quickest. Raises `VideoError` if all fail."""
+        if video.path.is_dir():
+            yield from self._decode_folder(video)
+        elif not video.spans:
             with open_video(video.path) as (container, _):
                 yield Length(container_seconds(container))
-            return
+        else:
+            yield from self._decode_file(video)
+
+    def _decode_folder(self, video: Video) -> Iterator[Message]:
+        folder = FrameFolder(video.path, self.config.folder_fps or self.config.fps)
+        if not video.spans:
+            yield Length(folder.timeline.duration)
+        if not self.config.folder_fps and any(span.start_seconds or span.end_seconds for span in video.spans):
+            raise VideoError("times in a folder of frames need its rate; pass --decode-folder-fps")
+        yield from self._read(folder.read, video, folder.timeline, to_the_end=False)
+
+    def _decode_file(self, video: Video) -> Iterator[Message]:
+        cause = None
+        with closing(self._attempts(video)) as attempts:
+            for attempt in attempts:
+                try:
+                    yield from attempt
+                    return
+                except RefusedError as error:
+                    cause = error
+                    yield Restart()
+        raise VideoError(f"damaged: it cannot be read even after re-encoding ({cause})")
+
+    def _attempts(self, video: Video) -> Generator[Iterator[Picture | Failure], None, None]:
+        """The GPU, decord, PyAV, PyAV once the frames have been counted, and PyAV on a re-encoded copy."""
         timeline = probe(video.path, self.alive)
-        cpu_reader = read_with_pyav if too_long_for_decord(video.path, timeline) else read_with_decord
-        readers = (self.gpu_reader, cpu_reader) if timeline.rewinds else (read_with_pyav,)
-        for reader in filter(None, readers):
-            try:
-                yield from self._read(reader, video, timeline)
-                return
-            except RefusedError:
-                yield Restart()
+        if timeline.rewinds and timeline.plain:
+            if self.gpu_reader:
+                yield self._read(self.gpu_reader, video, timeline)
+            if not too_long_for_decord(video.path, timeline):
+                yield self._read(read_with_decord, video, timeline)
+        yield self._read_with_pyav(video, timeline)
+        if counted := probe_by_decoding(video.path, timeline, self.alive):
+            yield self._read_with_pyav(video, counted)
         copy = self.scratch / "copy.mkv"
         try:
             reencode(video.path, copy, self.alive)
             repaired = replace(probe(copy, self.alive), lead_seconds=timeline.lead_seconds)
             check_whole(repaired.duration, timeline.duration)
-            yield from self._read(cpu_reader, video._replace(path=copy), repaired)
-        except RefusedError as error:
-            raise VideoError(f"damaged: it cannot be read even after re-encoding ({error})") from None
+            yield self._read_with_pyav(video._replace(path=copy), repaired)
         finally:
             copy.unlink(missing_ok=True)
 
-    def _read(self, reader: Reader, video: Video, timeline: Timeline) -> Iterator[Picture | Failure]:
+    def _read_with_pyav(self, video: Video, timeline: Timeline) -> Iterator[Picture | Failure]:
+        reader = partial(read_with_pyav, stamps=timeline.stamps)
+        return self._read(reader, video, timeline, to_the_end=timeline.stamps is None)
+
+    def _read(
+        self, reader: Reader, video: Video, timeline: Timeline, *, to_the_end: bool = True
+    ) -> Iterator[Picture | Failure]:
+        """A reader that cannot see a frame's time goes on `to_the_end`: if a packet gave no frame, it runs out."""
         pictures = []
         for span in video.spans:
             try:
@@ -61,5 +98,7 @@ class Decoder(NamedTuple):
             except VideoError as error:
                 yield Failure(span.clip_id, str(error), temporary=False)
         if pictures:
-            for slot, picture in reader(video.path, pictures, self.alive):
-                yield Picture(slot, images.encode(picture, self.config.frames))
+            last = [(_LAST_FRAME, [len(timeline.times) - 1])] if to_the_end else []
+            for slot, picture in reader(video.path, pictures + last, self.alive):
+                if slot != _LAST_FRAME:
+                    yield Picture(slot, images.encode(picture, self.config.frames))

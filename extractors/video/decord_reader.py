@@ -9,8 +9,8 @@ import numpy as np
 from extractors.video import images
 from extractors.video.sampling import KEY_FRAME_SIDE, Collector, Slot
 
-MAX_REPEATED_FRAMES = 3
-"""The last frame stands in for this many that cannot be decoded. Packed B-frames cost one or two that way."""
+MAX_REPEATED_FRAMES = 0
+"""decord repeats a frame for each that it cannot decode. All later ones would then come too early."""
 
 
 class RefusedError(Exception):
@@ -24,7 +24,8 @@ def read_with_decord(
 
     def wanted_frames() -> Iterator[tuple[int, np.ndarray]]:
         size = {"width": KEY_FRAME_SIDE, "height": KEY_FRAME_SIDE}
-        reader = decord.VideoReader(str(path.absolute()), **size, num_threads=1, fault_tol=MAX_REPEATED_FRAMES)
+        tolerance = MAX_REPEATED_FRAMES or "0.000000001"  # as a share of the frames, since 0 would mean no limit
+        reader = decord.VideoReader(str(path.absolute()), **size, num_threads=1, fault_tol=tolerance)
         if len(reader) < collector.num_frames:
             raise RefusedError(f"decord finds only {len(reader)} frames")
         # Only next(): get_batch() and skip_frames() seek, and seeking silently returns wrong frames in AVI.

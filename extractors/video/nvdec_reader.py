@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from extractors.video.container import open_video
 from extractors.video.decord_reader import RefusedError
 from extractors.video.nv12 import Look, to_key_frames, to_shot_frames
-from extractors.video.probe import open_video
 from extractors.video.sampling import SHOT_FRAMES, Collector, PictureKind, Slot
 
 # One decoder serves every size up to this. Creating one for each clip cuts the rate to a third.

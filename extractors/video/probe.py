@@ -1,13 +1,12 @@
-"""When each frame of a video is on screen, and whether the file is whole. Nothing is decoded here.
+"""When each frame of a video is on screen, and whether the file is whole.
 
 decord cannot tell either: its times in AVI are garbage, and it takes a truncated file for a short one.
 PyAV reads the packets, so a healthy clip still needs no FFmpeg program.
 """
 
-import re
+import contextlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import av
@@ -15,16 +14,15 @@ import numpy as np
 from av.container import InputContainer
 
 from extractors.errors import VideoError
+from extractors.video.clock import Stamp, clock_may_break, has_own_times, is_shown, restamped, stamped_frames
+from extractors.video.container import check_against_header, check_whole, container_seconds, open_video
+from extractors.video.display import is_plain
 
 MAX_PICTURE_SIDE = 8192
 MAX_VIDEO_HOURS = 12
 _CODEC_DELAY_SECONDS = 0.15
-
-# Playlists and other formats that name further files or URLs are left out on purpose.
-SAFE_INPUT = {
-    "protocol_whitelist": "file",
-    "format_whitelist": "avi,mov,matroska,mpeg,mpegts,mpegvideo,asf,flv,ogg,mxf,mp3,wav,flac,aac",
-}
+_DECORD_FORMATS = ("avi", "mov", "matroska", "asf", "flv", "ogg", "mxf")
+_PACKETS_TO_FIRST_FRAME = 64
 
 
 @dataclass(frozen=True)
@@ -36,102 +34,110 @@ class Timeline:
     """How long the sound plays before the first frame. Players, and so subtitles, count from its start."""
     rewinds: bool = True
     """Whether a seek to the start gives the first frame: the file has an index, and that frame needs no earlier one."""
-
-
-def check_whole(found_seconds: float, declared_seconds: float) -> None:
-    """A video is truncated when over half a second and over 1% of what it declares are missing."""
-    if declared_seconds - found_seconds > max(0.5, 0.01 * declared_seconds):
-        raise VideoError(f"truncated: {found_seconds:.1f} s of {declared_seconds:.1f} s can be read")
-
-
-@contextmanager
-def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    """The container and its video stream. Every way to fail becomes a `VideoError` with a reason."""
-    try:
-        with path.open("rb") as file:
-            if not file.read(1):
-                raise VideoError("the file is empty")
-        # An absolute path is never an option or a URL. Skipping frames spares the probe a tenth of a second in HD.
-        options = {"skip_frame": "all"}
-        with av.open(
-            str(path.absolute()), options=options, container_options=SAFE_INPUT, metadata_errors="ignore"
-        ) as container:
-            cover_art = av.stream.Disposition.attached_pic
-            streams = [stream for stream in container.streams.video if not stream.disposition & cover_art]
-            if not streams:
-                raise VideoError("the file has no video stream" + (", only audio" if container.streams.audio else ""))
-            best = container.streams.best("video")
-            yield container, next((stream for stream in streams if stream is best), streams[0])
-    except FileNotFoundError:
-        raise VideoError("the file is missing", temporary=True) from None
-    except OSError as error:
-        raise VideoError(f"read error: {error.strerror}", temporary=True) from None
-    except av.FFmpegError as error:
-        raise VideoError(f"not a video, or truncated or damaged ({error.strerror})") from None
-
-
-def _declared_seconds(container: InputContainer, stream: av.VideoStream, first_seconds: float) -> float | None:
-    """The video stream's own length according to the header. Elsewhere FFmpeg may give that of a longer sound track."""
-    tick = float(stream.time_base or 0)
-    if container.format.name == "avi":  # for a cut file FFmpeg scales `duration` down, but not `frames`
-        return stream.frames * tick - first_seconds
-    if "mp4" in container.format.name and stream.duration:
-        return stream.duration * tick
-    if re.fullmatch(r"\d+:\d+:[\d.]+", tag := stream.metadata.get("DURATION", "")):  # Matroska: where the track ends
-        hours, minutes, seconds = map(float, tag.split(":"))
-        return 3600 * hours + 60 * minutes + seconds - first_seconds
-    return container_seconds(container) - first_seconds if len(container.streams) == 1 else None
-
-
-def container_seconds(container: InputContainer) -> float:
-    """Of the longest stream; 0 if the header does not say."""
-    return (container.duration or 0) / av.time_base
+    plain: bool = True
+    """Whether the picture is neither mirrored nor HDR."""
+    stamps: np.ndarray | None = None
+    """The stamp that each decoded frame must carry. None where frames carry none, and can only be counted."""
 
 
 def probe(path: Path, alive: Callable[[], None] = lambda: None) -> Timeline:
+    """Takes each packet for a frame, which is quick and nearly always right. The readers notice when it is not."""
     with open_video(path) as (container, stream):
-        _check_limits(stream, container_seconds(container))
-        # AVI stores no presentation times. Its decoding times keep the gaps of dropped frames.
-        is_avi = container.format.name == "avi"
-        ticks, last_ticks, opening = [], 0, None
-        for packet in container.demux(stream):
-            opening = packet if opening is None else opening
-            if packet.size and not packet.is_discard:
-                ticks.append(packet.dts if is_avi else packet.pts)
+        _check_limits(stream, 0 if clock_may_break(container) else container_seconds(container))
+        ends = [0.0]
+        opening: list[av.Packet] = []
+        stamps, last_ticks = [], 0
+        for packet in restamped(container, _own_packets(container, stream, ends)):
+            if len(opening) < _PACKETS_TO_FIRST_FRAME:
+                opening.append(packet)
+            if is_shown(packet):
+                stamps.append(packet.pts)
                 last_ticks = packet.duration or 0
             alive()
-        if opening is None or not ticks:
+        if not stamps:
             raise VideoError("truncated: the file holds no frames")
-        tick = float(stream.time_base or 0)
-        if None in ticks or len(set(ticks)) < 0.9 * len(ticks):
-            times = np.arange(len(ticks)) / float(stream.average_rate or stream.guessed_rate or 25)
-        else:
-            times = np.sort(np.array(ticks)) * tick
-        first = float(times[0])
-        usual_gap = float(np.median(np.diff(times))) if len(times) > 1 else 1 / 25
-        duration = float(times[-1]) - first + max(usual_gap, last_ticks * tick)
-        _check_limits(stream, duration)
-        check_whole(duration, _declared_seconds(container, stream, first) or 0)
+        timeline, first = _timeline(container, stream, stamps, last_ticks)
+        _check_limits(stream, timeline.duration)
+        check_against_header(container, stream, first, first + timeline.duration, max(*ends, first + timeline.duration))
         sounds = (sound for sound in container.streams.audio if sound.start_time is not None)
         lead = first - min((float((sound.start_time or 0) * (sound.time_base or 0)) for sound in sounds), default=first)
-        lead = lead if lead > _CODEC_DELAY_SECONDS and not is_avi else 0.0
-        return Timeline(times - first, duration, lead, _rewinds(container, opening, ticks))
+        return replace(
+            timeline,
+            lead_seconds=lead if lead > _CODEC_DELAY_SECONDS and has_own_times(container) else 0.0,
+            rewinds=_rewinds(container, opening[0], stamps),
+            plain=_opens_plainly(stream, opening),
+        )
 
 
-def _rewinds(container: InputContainer, opening: av.Packet, ticks: list[int | None]) -> bool:
-    if container.format.name in ("mpeg", "mpegts", "mpegvideo") or not opening.is_keyframe:
+def probe_by_decoding(path: Path, guess: Timeline, alive: Callable[[], None]) -> Timeline | None:
+    """The frames that there really are, as when each field has a packet of its own. None for damaged packets."""
+    with open_video(path) as (container, stream), contextlib.suppress(av.InvalidDataError):
+        stamps = []
+        for stamp, _ in stamped_frames(container, stream):
+            stamps.append(stamp)
+            alive()
+        if not stamps:
+            return None
+        timeline, _ = _timeline(container, stream, stamps, 0)
+        if timeline.stamps is not None and (np.diff(np.array(stamps)) < 0).any():
+            timeline = replace(timeline, stamps=None)  # stamped in decoding order, as after a copy from AVI
+        duration = guess.duration if None not in stamps else timeline.duration
+        check_whole(timeline.duration, duration - float(guess.duration - guess.times[-1]))
+        return replace(guess, times=timeline.times, stamps=timeline.stamps, duration=duration)
+    return None
+
+
+def _own_packets(container: InputContainer, stream: av.VideoStream, ends: list[float]) -> Iterator[av.Packet]:
+    """Those of the stream. `ends[0]` is raised to the second at which the last of the other streams ends."""
+    for packet in container.demux():
+        if packet.stream.index == stream.index:
+            yield packet
+        elif packet.pts is not None:
+            ends[0] = max(ends[0], float((packet.pts + (packet.duration or 0)) * (packet.time_base or 0)))
+
+
+def _timeline(
+    container: InputContainer, stream: av.VideoStream, stamps: list[Stamp], last_ticks: int
+) -> tuple[Timeline, float]:
+    """Also the time of the first frame on the file's clock."""
+    tick, ordered = float(stream.time_base or 0), None
+    if None in stamps or len(set(stamps)) < 0.9 * len(stamps):
+        times = np.arange(len(stamps)) / float(stream.codec_context.framerate or stream.average_rate or 25)
+    else:
+        ordered = np.sort(np.array(stamps))
+        times = ordered * tick
+    first = float(times[0])
+    usual_gap = float(np.median(np.diff(times))) if len(times) > 1 else 1 / 25
+    duration = float(times[-1]) - first + max(usual_gap, last_ticks * tick)
+    return Timeline(times - first, duration, stamps=ordered if has_own_times(container) else None), first
+
+
+def _rewinds(container: InputContainer, opening: av.Packet, stamps: list[Stamp]) -> bool:
+    if container.format.name.partition(",")[0] not in _DECORD_FORMATS or not opening.is_keyframe:
         return False
-    if container.format.name == "avi" or opening.pts is None:
+    return opening.pts is None or all(stamp is None or stamp >= opening.pts for stamp in stamps)
+
+
+def _opens_plainly(stream: av.VideoStream, opening: list[av.Packet]) -> bool:
+    """PyAV shows a display matrix only on a decoded frame, and AVI has neither that nor HDR."""
+    if stream.container.format.name == "avi":
         return True
-    return all(at is None or at >= opening.pts for at in ticks)
+    stream.codec_context.thread_count = 1
+    with contextlib.suppress(av.FFmpegError):  # the readers will meet it too
+        for packet in opening:
+            for frame in stream.decode(packet):
+                return is_plain(frame)
+    return False
 
 
 def _check_limits(stream: av.VideoStream, seconds: float) -> None:
     if stream.codec_context is None:
         raise VideoError("its codec is not one that FFmpeg can decode")
-    if max(stream.width, stream.height) > MAX_PICTURE_SIDE:
-        raise VideoError(
-            f"the picture is {stream.width}x{stream.height} and the limit is {MAX_PICTURE_SIDE} a side; scale it down"
-        )
+    check_size(stream.width, stream.height)
     if seconds > 3600 * MAX_VIDEO_HOURS:
         raise VideoError(f"the video lasts {seconds / 3600:.1f} hours and the limit is {MAX_VIDEO_HOURS}; cut it up")
+
+
+def check_size(width: int, height: int) -> None:
+    if max(width, height) > MAX_PICTURE_SIDE:
+        raise VideoError(f"the picture is {width}x{height} and the limit is {MAX_PICTURE_SIDE} a side; scale it down")

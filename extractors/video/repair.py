@@ -1,4 +1,4 @@
-"""Re-encoding, for what decord cannot read: AV1, WebM without a duration, damaged packets."""
+"""Re-encoding, for what neither decord nor PyAV can read, such as damaged packets."""
 
 import shutil
 import subprocess
@@ -8,7 +8,7 @@ from pathlib import Path
 import ffmpeg
 
 from extractors.errors import VideoError
-from extractors.video.probe import SAFE_INPUT
+from extractors.video.container import SAFE_INPUT
 from extractors.video.sampling import KEY_FRAME_SIDE
 
 

@@ -139,9 +139,24 @@ def test_a_cue_counts_from_the_sound_when_the_picture_starts_late(suffix, tmp_pa
     assert numbers(decode_clip(path).key_frames) == list(range(0, 72, 12))
 
 
-def test_what_decord_cannot_open_is_re_encoded(tmp_path, monkeypatch):
-    require("ffmpeg")
+def test_what_decord_cannot_open_needs_no_ffmpeg_program(tmp_path, monkeypatch):
     path = write_numbered(tmp_path / "av1.mkv", 40, codec="libsvtav1")
+    monkeypatch.setenv("PATH", "")
+    assert numbers(decode_clip(path).key_frames) == [0, 12, 24, 36]
+
+
+def write_damaged(path):
+    """The length of one packet's content is nonsense."""
+    with av.open(whole := write_numbered(path.with_name("whole.mp4"), 40, options={"g": "1"})) as container:
+        at = [packet.pos for packet in container.demux(video=0)][5]
+    data = whole.read_bytes()
+    path.write_bytes(data[:at] + b"\x7f" * 4 + data[at + 4 :])
+    return path
+
+
+def test_a_damaged_packet_is_mended_by_re_encoding(tmp_path, monkeypatch):
+    require("ffmpeg")
+    path = write_damaged(tmp_path / "damaged.mp4")
     assert numbers(decode_clip(path).key_frames) == [0, 12, 24, 36]
     monkeypatch.setenv("PATH", "")
     with pytest.raises(VideoError, match=r"FFmpeg.*is not installed") as raised:
@@ -152,8 +167,8 @@ def test_what_decord_cannot_open_is_re_encoded(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["-y [1] é.mkv", "concat:a|b.mkv", "frame%03d.mkv"])
 def test_a_file_name_is_never_an_option_a_url_or_a_pattern(name, tmp_path):
     require("ffmpeg")
-    write_numbered(tmp_path / "av1.mkv", 13, codec="libsvtav1").rename(tmp_path / name)
-    assert numbers(decode_clip(name).key_frames) == [0, 12]
+    write_damaged(tmp_path / name)
+    assert numbers(decode_clip(name).key_frames) == [0, 12, 24, 36]
 
 
 def test_a_playlist_named_as_a_video_is_not_followed(tmp_path):

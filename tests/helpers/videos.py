@@ -6,6 +6,12 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from extractors import DecodeConfig, VideoError
+from extractors.video import images
+from extractors.video.decoder import Decoder
+from extractors.video.messages import Failure, Restart, Video
+from extractors.video.sampling import PictureKind, Span
+
 _BITS = 12
 _WIDTH, _HEIGHT = 160, 96
 
@@ -50,3 +56,54 @@ def write_numbered(path, count, **options):
 def ffmpeg(*arguments):
     subprocess.run(["ffmpeg", "-nostdin", "-y", "-loglevel", "error", *map(str, arguments)], check=True)
     return arguments[-1]
+
+
+def _golomb(number):
+    bits = f"{number + 1:b}"
+    return "0" * (len(bits) - 1) + bits
+
+
+def _to_bytes(bits):
+    return int(bits + "0" * (-len(bits) % 8), 2).to_bytes(-(-len(bits) // 8))
+
+
+def _field(number, is_bottom):
+    """One field of uncompressed macroblocks. The top one begins a new sequence."""
+    marking = "0" if is_bottom else _golomb(number % 2) + "00"
+    header = "1" + _golomb(7) + "1" + "0000" + "1" + str(int(is_bottom)) + marking + "1"
+    luma = np.where(numbered_frame(number)[int(is_bottom) :: 2, :16, 0], 235, 16).astype(np.uint8)
+    data = b"\0\0\0\1" + (b"\x61" if is_bottom else b"\x65")
+    for top in range(0, _HEIGHT // 2, 16):
+        for _ in range(_WIDTH // 16):
+            data += _to_bytes(header + _golomb(25)) + luma[top : top + 16].tobytes() + b"\x80" * 128
+            header = ""
+    return data + b"\x80"
+
+
+def write_field_coded(path, count):
+    """H.264 with a packet for each field, as camcorders write it and no encoder at hand can. 24 frames a second."""
+    size = _golomb(_WIDTH // 16 - 1) + _golomb(_HEIGHT // 32 - 1)
+    sequence = b"\0\0\0\1\x67\x4d\0\x1e" + _to_bytes("11" + _golomb(2) + _golomb(1) + "0" + size + "001001")
+    picture = b"\0\0\0\1\x68" + _to_bytes("11001110001110001")
+    bare = path.with_suffix(".h264")
+    bare.write_bytes(b"".join(sequence + picture + _field(at, False) + _field(at, True) for at in range(count)))
+    with av.open(bare) as source, av.open(path, "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        for at, packet in enumerate(packet for packet in source.demux() if packet.size):
+            packet.stream, packet.time_base = stream, Fraction(1, 48)
+            packet.pts, packet.dts, packet.duration = at, at, 1
+            target.mux(packet)
+    return path
+
+
+def key_frames(path, start=None, end=None, **settings):
+    """As `decode_clip`, but in this process, which spares a worker's start."""
+    decoder, found = Decoder(DecodeConfig(**settings), path.parent, lambda: None), []
+    for message in decoder.decode(Video(path, [Span("clip", start, end)])):
+        if isinstance(message, Failure):
+            raise VideoError(message.reason)
+        if isinstance(message, Restart):
+            found.clear()
+        elif message.slot.kind == PictureKind.KEY_FRAME:
+            found.append(images.decode(message.data))
+    return found
