@@ -47,14 +47,16 @@ MOVES = {
     "extractors.sizes": Move("extractors.video.disk_estimate"),
     "extractors.worker": Move("extractors.video.worker"),
     "manifests.blanks": Move("manifests.text.blanks"),
-    "manifests.files": Move("manifests.formats.discovery"),
+    "manifests.files": Move("manifests.formats.discovery", "manifests.video_files.tree"),
     "manifests.lsmdc": Move("manifests.formats.lsmdc"),
     "manifests.plain": Move("manifests.formats.plain", timed_records="timed_rows"),
     "manifests.rows": Move("manifests.formats.rows"),
     "manifests.subtitles": Move("manifests.formats.subtitles"),
     "manifests.tables": Move("manifests.formats.tables", Record="TableRow"),
     "manifests.times": Move("manifests.formats.times"),
-    "manifests.videos": Move("manifests.video_files.finder", "manifests.video_files.listing"),
+    "manifests.videos": Move(
+        "manifests.video_files.finder", "manifests.video_files.listing", "manifests.video_files.names"
+    ),
     "manifests.words": Move("manifests.text.words"),
     "models.attention": Move("models.networks.attention"),
     "models.baselines": Move("models.networks.baselines"),

@@ -10,7 +10,7 @@ def match_arrays(clip_ids: Iterable[str], array_names: Collection[str]) -> dict[
     """The array of each clip that has one: that of the same name or, failing that, one found as a video would be."""
     wanted, names = list(dict.fromkeys(clip_ids)), set(array_names)
     found = {clip_id: clip_id for clip_id in wanted if clip_id in names}
-    finder = VideoFinder(sorted(names - found.keys()), digest=str)
+    finder = VideoFinder(sorted(names - found.keys()), digest=str, any_extension=False)
     for clip_id in (clip_id for clip_id in wanted if clip_id not in found):
         try:
             if name := finder.find(clip_id):

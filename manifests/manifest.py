@@ -5,17 +5,22 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from manifests.account import Account, some_of
 from manifests.config import DataConfig
 from manifests.errors import DataError
+from manifests.formats.catalogue import FORMATS
 from manifests.formats.dialogue import dialogue_tracks, with_dialogue
-from manifests.formats.discovery import AnnotationFile
-from manifests.formats.lsmdc import read_lsmdc
-from manifests.formats.plain import read_manifest
+from manifests.formats.discovery import all_paths
+from manifests.formats.lsmdc import UNREADABLE
+from manifests.formats.reading import AnnotationFile, Reading
 from manifests.formats.rows import Row
-from manifests.formats.subtitles import read_track
+from manifests.formats.subtitles import choose_tracks
 from manifests.splits import assign_splits, clip_of, shuffled, subset
-from manifests.video_files.finder import VideoFinder, without_suffix
+from manifests.video_files.finder import VideoFinder
+from manifests.video_files.names import without_suffix
 from vfib_moves import LaterFields, renamed
+
+_FILES_SHOWN = 5
 
 
 class _ReleasedSentence(NamedTuple):
@@ -33,6 +38,7 @@ class Sentence(LaterFields, _ReleasedSentence):
     accepted: tuple[str, ...] = ()
     other_columns: tuple[tuple[str, str], ...] = ()
     unanswered: bool = False
+    other_blanks: tuple[tuple[int, int], ...] = ()
 
 
 class Clip(NamedTuple):
@@ -45,28 +51,30 @@ class Clip(NamedTuple):
     """Of the video file; None while it is not located, and for a missing one."""
 
 
-def read_annotations(files: list[AnnotationFile], root: Path, config: DataConfig) -> tuple[list[Sentence], list[Clip]]:
-    """Sentences in their splits, and the clips that they describe. No video is touched."""
-    dialogue = dialogue_tracks(files, config.context_tracks)
-    to_read = (file._replace(split="test") if config.all_test else file for file in files if file not in dialogue)
-    rows = [row for file in to_read for row in _read_file(file, root, config.encoding)]
-    if dialogue:
-        rows = with_dialogue(rows, dialogue, root, config.encoding)
-    if files[0].kind == "track":  # the same track as .srt and as .vtt counts once
-        rows = list(dict.fromkeys(rows))
-    if not rows:
-        raise DataError(f"{files[0].path} holds no sentences; add rows below the header")
-    if len({row.unanswered for row in rows if row.split == "test"}) > 1:
-        odd = next(row for row in rows if row.unanswered)
-        raise DataError(
-            f"the test sentence {odd.sentence!r} of {odd.video} has no answer, but others have; give all or none"
-        )
+def read_annotations(
+    files: list[AnnotationFile],
+    root: Path,
+    config: DataConfig,
+    account: Account | None = None,
+    present: Callable[[set[str]], set[str]] | None = None,
+) -> tuple[list[Sentence], list[Clip]]:
+    """Sentences in their splits, and the clips that they describe. No video is touched.
+
+    `present` says which of the named videos there are. The rows of the others are then left out.
+    """
+    account = account or Account()
+    rows = _read_rows(files, Reading(root, config, account))
+    if present:
+        rows = _of_present_videos(rows, present, account)
     names = _video_names(row.video for row in rows)
     references = {names[row.video]: row.video for row in rows}
     rows = [row._replace(video=names[row.video]) for row in rows]
     if config.limit:
-        rows = subset(rows, config.limit, config.seed)
-    rows = assign_splits(rows, config.seed)
+        total, rows = len(rows), subset(rows, config.limit, config.seed)
+        account.note(f"--data-limit keeps {len(rows):,} of {total:,} rows")
+    if any(row.split is None for row in rows):
+        account.note("no splits are given, so --data-seed draws them")
+    rows = [row for row in assign_splits(rows, config.seed) if row.split != "train" or row.blanked != UNREADABLE]
     clips = {
         (name, start, end): Clip(clip_id_of(name, start, end), references[name], start, end)
         for name, start, end in map(clip_of, rows)
@@ -97,19 +105,45 @@ def locate(clips: list[Clip], files: Iterable[str], digest: Callable[[str], str]
     return [clip._replace(video=file, digest=digest(file)) if (file := found[clip.video]) else clip for clip in clips]
 
 
-def _read_file(file: AnnotationFile, root: Path, encoding: str) -> list[Row]:
-    if file.kind == "track":
-        rows = read_track(file.path, root, encoding)
-    elif file.kind == "manifest":
-        rows = read_manifest(file.path, encoding, whole_split=file.split)
-    else:
-        rows = read_lsmdc(file.path, encoding, with_blanks=file.kind == "fib", whole_split=file.split)
-    return [row._replace(split=file.split) for row in rows] if file.split else rows
+def _read_rows(files: list[AnnotationFile], reading: Reading) -> list[Row]:
+    config, dialogue = reading.config, dialogue_tracks(files, reading.config.context_tracks)
+    described = [file for file in files if file not in dialogue]
+    if files[0].kind == "track":
+        described = choose_tracks(described, reading)
+    names = [path.relative_to(reading.root).as_posix() for path in all_paths(described)]
+    shown = ", ".join(names) if len(names) <= _FILES_SHOWN else f"{len(names):,} files ({some_of(names)})"
+    reading.account.note(f"format {FORMATS[files[0].kind].name}, from {shown}")
+    rows: list[Row] = []
+    for file in (file._replace(split="test") if config.all_test else file for file in described):
+        read = FORMATS[file.kind].read(file, reading)
+        rows += [row if row.split and not config.all_test else row._replace(split=file.split) for row in read]
+    if dialogue:
+        rows = with_dialogue(rows, dialogue, reading)
+    if not rows:
+        raise DataError(f"{files[0].path} holds no sentences; add some")
+    if len({row.unanswered for row in rows if row.split == "test"}) > 1:
+        odd = next(row for row in rows if row.unanswered)
+        raise DataError(
+            f"the test sentence {odd.sentence!r} of {odd.video} has no answer, but others have; give all or none"
+        )
+    return rows
+
+
+def _of_present_videos(rows: list[Row], present: Callable[[set[str]], set[str]], account: Account) -> list[Row]:
+    named = {row.video for row in rows}
+    found = present(named)
+    kept = [row for row in rows if row.video in found]
+    if not kept:
+        raise DataError(f"none of the {len(named):,} videos, such as {rows[0].video!r}, is there; check --data-videos")
+    account.count(
+        f"videos that are not there, whose {len(rows) - len(kept):,} rows are left out", *sorted(named - found)
+    )
+    return kept
 
 
 def _video_names(references: Iterable[str]) -> dict[str, str]:
     """Each reference without its extension, unless only that tells two videos apart."""
-    stems = {reference: without_suffix(reference) for reference in references}
+    stems = {reference: without_suffix(reference.rstrip("/")) for reference in references}
     if odd := next((name for name in stems if name.encode(errors="replace").decode() != name), None):
         raise DataError(f"the name {odd!r} is not UTF-8; rename the file")
     uses = Counter(stem for reference, stem in stems.items() if stem != reference)

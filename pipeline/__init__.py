@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from pipeline.config import cfg_file  # noqa: F401 - first, since it imports Luigi with care
 from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
 from pipeline.launch import luigi_build, luigi_command

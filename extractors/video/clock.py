@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -13,14 +14,18 @@ _MAX_GAP_SECONDS = 10
 """As in FFmpeg: a longer gap is a break of the clock, and a shorter one a pause of the picture."""
 
 
+def _has_flag(container: InputContainer, flag: Any) -> bool:
+    return bool(container.format.flags & flag)
+
+
 def clock_may_break(container: InputContainer) -> bool:
     """True for formats such as `.ts`, whose files can be joined end to end."""
-    return bool(container.format.flags & av.format.Flags.ts_discont.value)
+    return _has_flag(container, av.format.Flags.ts_discont.value)
 
 
 def has_own_times(container: InputContainer) -> bool:
     """AVI stores only when each packet is decoded, and a bare stream nothing."""
-    return container.format.name != "avi" and not container.format.flags & av.format.Flags.no_timestamps.value
+    return container.format.name != "avi" and not _has_flag(container, av.format.Flags.no_timestamps.value)
 
 
 def is_shown(packet: av.Packet) -> bool:

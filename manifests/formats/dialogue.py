@@ -1,13 +1,11 @@
 """A film's second subtitle track, as the context of the sentences in its first."""
 
 from collections import defaultdict
-from fnmatch import fnmatchcase
-from pathlib import Path
 
 from manifests.errors import DataError
-from manifests.formats.discovery import AnnotationFile
+from manifests.formats.reading import AnnotationFile, Reading
 from manifests.formats.rows import Row
-from manifests.formats.subtitles import read_cues, seconds_of
+from manifests.formats.subtitles import matches, read_cues, seconds_of
 from manifests.text.words import clean_context
 
 MARGIN_SECONDS = 2.0
@@ -17,7 +15,7 @@ MARGIN_SECONDS = 2.0
 def dialogue_tracks(files: list[AnnotationFile], pattern: str | None) -> list[AnnotationFile]:
     if pattern is None:
         return []
-    tracks = [file for file in files if file.kind == "track" and fnmatchcase(file.path.name.lower(), pattern.lower())]
+    tracks = [file for file in files if file.kind == "track" and matches(file, pattern)]
     if not tracks or len(tracks) == len(files):
         raise DataError(
             f"--data-context-tracks {pattern} matches {'all' if tracks else 'none'} of the subtitle tracks, and must "
@@ -26,12 +24,12 @@ def dialogue_tracks(files: list[AnnotationFile], pattern: str | None) -> list[An
     return tracks
 
 
-def with_dialogue(rows: list[Row], tracks: list[AnnotationFile], root: Path, encoding: str) -> list[Row]:
+def with_dialogue(rows: list[Row], tracks: list[AnnotationFile], reading: Reading) -> list[Row]:
     """Each row with the lines that are said during its clip, or within the margin of it."""
     described = {row.video for row in rows}
     lines: dict[str, set[tuple[float, float, str]]] = defaultdict(set)
     for track in tracks:
-        for cue in read_cues(track.path, root, encoding):
+        for cue in read_cues(track.path, reading.root, reading.config.encoding, reading.account):
             if cue.video not in described:
                 raise DataError(f"{track.path} is dialogue, but no other track has sentences for {cue.video}; add one")
             lines[cue.video].add((*seconds_of(cue), cue.sentence))

@@ -1,71 +1,132 @@
 """Which files a data set consists of."""
 
-import os
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
+from manifests.account import Account
+from manifests.config import DataConfig
 from manifests.errors import DataError
+from manifests.formats import activitynet
+from manifests.formats.catalogue import FORMATS
+from manifests.formats.reading import AnnotationFile
 from manifests.formats.rows import SPLIT_NAMES
-from manifests.formats.tables import TABLE_SUFFIXES
+from manifests.formats.subtitles import SUBTITLE_SUFFIXES
+from manifests.formats.tables import TABLE_SUFFIXES, NoHeaderError, load_table
+from manifests.video_files.tree import is_hidden, scan, walk
 
-SUBTITLE_SUFFIXES = (".srt", ".vtt")
-
-_SPLIT = "(training|train|val|test)"
+_SPLIT = f"({'|'.join(SPLIT_NAMES)})"
 # In order of preference: a folder as licensees have it holds both FIB files and caption files.
 _NAMED_BY_SPLIT = (
     ("fib", rf"(?:.*_)?{_SPLIT}_FIB\.csv"),
     ("manifest", rf".*FIB_{_SPLIT}\.csv"),
-    ("manifest", rf"{_SPLIT}\.(?:csv|tsv|jsonl|xlsx)"),
+    ("manifest", rf"{_SPLIT}\.(?:csv|tsv|jsonl|ndjson|xlsx)"),
     ("captions", rf".*annos_{_SPLIT}_someone\.csv"),
     ("captions", rf".*annos_{_SPLIT}\.csv"),
+    ("manifest", rf"{_SPLIT}\.json"),
 )
+_OTHER_TRACK_SUFFIXES = (".ass", ".ssa", ".sub", ".ttml", ".sbv")
+_MARK_BYTES = 8192
 
 
-class AnnotationFile(NamedTuple):
-    path: Path
-    kind: str
-    """`fib`, `captions`, `manifest` or `track`."""
-    split: str | None = None
-
-
-def walk(root: Path, suffixes: tuple[str, ...]) -> Iterator[str]:
-    """Relative paths of the files under `root` that end so, in no set order. Skips hidden files and caches."""
-    seen: set[str] = set()
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        real = os.path.realpath(folder)
-        if real in seen or ("CACHEDIR.TAG" in names and seen):
-            subfolders.clear()
-            continue
-        seen.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        prefix = "" if folder == str(root) else Path(folder).relative_to(root).as_posix() + "/"
-        yield from (prefix + name for name in names if name.lower().endswith(suffixes) and not name.startswith("."))
-
-
-def find_annotations(path: Path) -> list[AnnotationFile]:
+def find_annotations(path: Path, config: DataConfig | None = None) -> list[AnnotationFile]:
     """The annotation files that `path`, a file or a folder, stands for."""
     if not path.exists():
         raise DataError(f"{path} does not exist; set --data-annotations to a manifest or a folder of annotations")
+    wanted = _kind_asked_for(config or DataConfig())
     if not path.is_dir():
-        return [AnnotationFile(path, _kind_of(path))]
-    files = sorted(file for file in path.iterdir() if file.is_file() and not file.name.startswith((".", "~$")))
+        return [AnnotationFile(path, wanted or _kind_of(path))]
+    marked = {file: _marked_kind(file) for file in _files_in(path)}
+    unmarked = [file for file, kind in marked.items() if not kind or wanted == "manifest"]
+    for found in itertools.chain(_named_by_split(unmarked), _published(path, marked, wanted)):
+        if found and wanted in (None, found[0].kind):
+            if len({file.split for file in found}) < len(found):
+                names = ", ".join(file.path.name for file in found)
+                raise DataError(f"{path} holds two files for one split ({names}); keep one for each, or name the file")
+            return found
+    tracks = [AnnotationFile(path / track, "track") for track in sorted(walk(path, SUBTITLE_SUFFIXES))]
+    tracks = tracks if wanted in (None, "track") else []
+    tables = [file for file in unmarked if file.suffix.lower() in set(TABLE_SUFFIXES) - {".txt", ".json"}]
+    tables = tables if wanted in (None, "manifest") else []
+    if tracks or (len(tables) > 1 and not wanted):
+        tables = list(filter(_is_manifest, tables)) or ([] if tracks else tables)
+    if len(tables) == 1:
+        return [AnnotationFile(tables[0], wanted or _kind_of(tables[0]))]
+    if tracks and not tables:
+        return tracks
+    absent = f"no files of the format {FORMATS[wanted].name}" if wanted else "no annotations that vfib knows"
+    held = ", ".join(file.name for file in tables) or absent
+    raise DataError(f"{path} holds {held}; set --data-annotations to the file to use")
+
+
+def all_paths(files: list[AnnotationFile]) -> list[Path]:
+    """With the further files that their readers open."""
+    return [path for file in files for path in (file.path, *FORMATS[file.kind].companions(file.path))]
+
+
+def unused_files(folder: Path, files: list[AnnotationFile]) -> list[str]:
+    """The tables in a folder, and the tracks and unreadable folders below it, that are not among the `files`."""
+    if not folder.is_dir():
+        return []
+    tree, used = scan(folder), {path.relative_to(folder).as_posix() for path in all_paths(files)}
+    tables = (file.name for file in _files_in(folder) if file.suffix.lower() in (*TABLE_SUFFIXES, ".xls", ".ods"))
+    tracks = (
+        name for name in (*tree.files, *tree.hidden) if name.lower().endswith(SUBTITLE_SUFFIXES + _OTHER_TRACK_SUFFIXES)
+    )
+    return sorted({*tables, *tracks, *(f"{name} ({reason})" for name, reason in tree.unreadable.items())} - used)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    named = (file for file in folder.iterdir() if not is_hidden(file.name) and not file.name.startswith("~$"))
+    return sorted(file for file in named if file.suffix.lower() in (*TABLE_SUFFIXES, ".xls", ".ods") and file.is_file())
+
+
+def _kind_asked_for(config: DataConfig) -> str | None:
+    named = {kind for kind, each in FORMATS.items() if each.name == config.format}
+    asked = named | ({"manifest"} if config.columns else set()) | ({"track"} if config.tracks else set())
+    if len(asked) > 1:
+        raise DataError("--data-columns goes only with a manifest, and --data-tracks only with subtitle tracks")
+    return next(iter(asked), None)
+
+
+def _named_by_split(files: list[Path]) -> Iterator[list[AnnotationFile]]:
     for kind, pattern in _NAMED_BY_SPLIT:
         matches = [(file, re.fullmatch(pattern, file.name, re.IGNORECASE)) for file in files]
-        found = [AnnotationFile(file, kind, SPLIT_NAMES[match[1].lower()]) for file, match in matches if match]
-        if len({file.split for file in found}) < len(found):
-            names = ", ".join(file.path.name for file in found)
-            raise DataError(f"{path} holds two files for one split ({names}); keep one for each")
-        if found:
-            return found
-    if tracks := sorted(walk(path, SUBTITLE_SUFFIXES)):
-        return [AnnotationFile(path / track, "track") for track in tracks]
-    tables = [file for file in files if file.suffix.lower() in TABLE_SUFFIXES and file.suffix != ".txt"]
-    if len(tables) != 1:
-        held = ", ".join(file.name for file in tables) or "no LSMDC files, subtitle tracks or manifest"
-        raise DataError(f"{path} holds {held}; set --data-annotations to the file to use")
-    return [AnnotationFile(tables[0], _kind_of(tables[0]))]
+        yield [AnnotationFile(file, kind, SPLIT_NAMES[match[1].lower()]) for file, match in matches if match]
+
+
+def _published(folder: Path, marked: dict[Path, str | None], wanted: str | None) -> Iterator[list[AnnotationFile]]:
+    kinds = sorted({kind for kind in marked.values() if kind and wanted in (None, kind)})
+    if len(kinds) > 1:
+        raise DataError(f"{folder} holds the formats {' and '.join(kinds)}; choose one with --data-format")
+    for kind in kinds:
+        found = [AnnotationFile(file, kind, _split_in_name(file)) for file in marked if marked[file] == kind]
+        yield [file for file in found if file.split] or found
+
+
+def _split_in_name(path: Path) -> str | None:
+    if path.stem == activitynet.TEST_FILE:
+        return "test"
+    return next((SPLIT_NAMES[word] for word in re.findall("[a-z]+", path.stem.lower()) if word in SPLIT_NAMES), None)
+
+
+def _marked_kind(path: Path) -> str | None:
+    possible = {kind: each.mark for kind, each in FORMATS.items() if path.suffix.lower() in each.suffixes}
+    if not possible:
+        return None
+    with path.open("rb") as file:
+        start = file.read(_MARK_BYTES).replace(b"\0", b"")  # the marks are ASCII, so this finds them in UTF-16 too
+    return next((kind for kind, mark in possible.items() if re.search(mark, start)), None)
+
+
+def _is_manifest(path: Path) -> bool:
+    """By its header alone, for which any encoding will do."""
+    try:
+        load_table(path, "latin-1", {}, Account())
+    except DataError as error:
+        return not isinstance(error, NoHeaderError)
+    return True
 
 
 def _kind_of(path: Path) -> str:
@@ -76,4 +137,4 @@ def _kind_of(path: Path) -> str:
     if path.suffix.lower() not in TABLE_SUFFIXES:
         raise DataError(f"{path} is not a kind of manifest that vfib reads; save it as CSV, TSV, JSON Lines or xlsx")
     named = (kind for kind, pattern in _NAMED_BY_SPLIT if re.fullmatch(pattern, path.name, re.IGNORECASE))
-    return next(named, "manifest")
+    return _marked_kind(path) or next(named, "manifest")

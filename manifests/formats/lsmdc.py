@@ -1,29 +1,82 @@
-"""LSMDC's own annotation files: tab-separated, no header, no quoting."""
+"""LSMDC's own annotation files: tab-separated, no header, no quoting.
 
+Every row of the benchmark is one blank of its denominator, and none stops a run.
+"""
+
+import re
 from pathlib import Path
 
+from manifests.account import Account
 from manifests.errors import DataError
-from manifests.formats.rows import Row, make_rows, read_text, split_tabs
-from manifests.text.words import BLANK
+from manifests.formats.reading import caption_rows
+from manifests.formats.rows import Row, make_rows, numbered_lines, split_tabs
+from manifests.text.words import BLANK, BLANK_MARK
+
+UNREADABLE = "<unreadable>"
+"""The answer of a row that gives no question. Such rows are kept out of training, so no method can get one right."""
 
 
-def read_lsmdc(path: Path, encoding: str, *, with_blanks: bool, whole_split: str | None = None) -> list[Row]:
+def read_lsmdc(
+    path: Path, encoding: str, *, with_blanks: bool, whole_split: str | None = None, account: Account | None = None
+) -> list[Row]:
     """Rows of a FIB file or a caption file. The clips are already cut, so the four times are not applied."""
-    expected = 8 if with_blanks else 6
+    account, expected = account or Account(), 8 if with_blanks else 6
+    lines = {f"{path.name} line {at}": split_tabs(line.rstrip()) for at, line in numbered_lines(path, encoding)}
+    account.note("not using the four times, since the clips are already cut")
+    unanswered = sum(len(cells) in (6, 7) and bool(BLANK.search(cells[-1])) for cells in lines.values())
+    if with_blanks and whole_split == "test" and unanswered > len(lines) / 2:
+        return [withheld_row(where, cells[0], cells[-1], account) for where, cells in lines.items()]
+    odd = {where: len(cells) for where, cells in lines.items() if len(cells) != expected}
+    if len(odd) > len(lines) / 2:
+        where, count = next(iter(odd.items()))
+        raise DataError(f"{path.parent / where}: {count} tab-separated columns, expected {expected}; check the file")
     rows: list[Row] = []
-    for number, line in enumerate(read_text(path, encoding).split("\n"), start=1):
-        if not line.strip():
-            continue
-        where, cells = f"{path} line {number}", split_tabs(line.rstrip())
-        if with_blanks and whole_split == "test" and len(cells) in (6, 7) and BLANK.search(cells[-1]):
-            rows += make_rows(where, cells[0], cells[-1], split=whole_split)  # its answers are withheld
-            continue
-        if len(cells) != expected:
-            raise DataError(f"{where}: {len(cells)} tab-separated columns, expected {expected}; fix or drop the row")
-        if not with_blanks:
-            rows += make_rows(where, cells[0], BLANK.sub(" ", cells[5]))
-            continue
-        # A row is one blank of the benchmark's denominator, even where its word was blanked twice.
-        answers = "|".join([cells[7]] * max(1, len(BLANK.findall(cells[6]))))
-        rows += make_rows(where, cells[0], cells[6], answers, whole_sentence=cells[5])[:1]
+    for where, cells in lines.items():
+        if with_blanks:
+            sentence, blanked, answer = ("", "", "") if where in odd else cells[5:]
+            rows.append(benchmark_row(where, cells[0], blanked, answer, sentence, account))
+        elif where in odd:
+            account.count(f"rows left out, since they do not have {expected} columns", where)
+        else:
+            rows += caption_rows(where, cells[0], cells[5], account)
     return rows
+
+
+def benchmark_row(where: str, clip: str, blanked: str, answer: str, sentence: str, account: Account) -> Row:
+    """One blank, even where its word was blanked twice or not at all."""
+    question = blanked if BLANK.search(blanked) else _blank_out(answer, blanked) or _blank_out(answer, sentence)
+    try:
+        answers = "|".join([answer] * len(BLANK.findall(question)))
+        row = make_rows(where, clip, question, answers, whole_sentence=sentence)[0]
+    except DataError:
+        account.count("rows that give no question, which count as wrong or are left out of training", where)
+        return make_rows(where, clip.strip() or UNREADABLE, BLANK_MARK, UNREADABLE)[0]
+    if question != blanked:
+        account.count("rows without a blank, in which the answer was blanked", where)
+    return row
+
+
+def withheld_row(where: str, clip: str, blanked: str, account: Account) -> Row:
+    """Of a test file without answers, where each row needs a prediction."""
+    try:
+        if (row := make_rows(where, clip, blanked, split="test")[0]).unanswered:
+            return row
+    except DataError:
+        pass
+    account.count("rows that give no question, whose prediction is a guess", where)
+    return make_rows(where, clip.strip() or UNREADABLE, BLANK_MARK, split="test")[0]
+
+
+def check_mostly_readable(rows: list[Row], path: Path) -> None:
+    if sum(row.blanked == UNREADABLE for row in rows) > len(rows) / 2:
+        raise DataError(f"{path}: most rows have neither a blank nor their answer in the sentence; write _____ for it")
+
+
+def _blank_out(answer: str, sentence: str) -> str:
+    """Empty if the sentence lacks it. Some answers are only a part of a word."""
+    word = re.escape(answer.strip().rstrip(".,;:!?"))
+    for pattern in (rf"(?<!\w){word}(?!\w)", word) if word else ():
+        blanked, count = re.subn(pattern, BLANK_MARK, sentence, flags=re.IGNORECASE)
+        if count:
+            return blanked
+    return ""

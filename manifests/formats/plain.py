@@ -3,45 +3,109 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from manifests.account import Account
 from manifests.errors import DataError
+from manifests.formats.columns import OTHER, Renames
+from manifests.formats.lsmdc import benchmark_row, check_mostly_readable, withheld_row
 from manifests.formats.rows import SPLIT_NAMES, Row, make_rows
-from manifests.formats.tables import OTHER, read_table
+from manifests.formats.tables import TableRow, load_table
 from manifests.formats.times import parse_span, proves_decimal_comma
-from manifests.text.words import clean_context, clean_sentence
+from manifests.text.words import BLANK, clean_context, clean_sentence
+
+TimedRow = tuple[str, dict[str, str], float | None, float | None]
+"""Where a row stands, its cells, and its start and end in seconds."""
 
 
-def timed_rows(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, str], float | None, float | None]]:
-    """Each row of a manifest with where it stands, and its start and end in seconds."""
-    table = list(read_table(path, encoding))
-    decimal_comma = any(proves_decimal_comma(cells.get(name, "")) for _, cells in table for name in ("start", "end"))
+def timed_rows(path: Path, encoding: str, renames: Renames | None = None) -> Iterator[TimedRow]:
+    return _with_times(load_table(path, encoding, renames or {}, Account()).rows)
+
+
+def _with_times(table: list[TableRow]) -> Iterator[TimedRow]:
+    times = (cells.get(name, "") for _, cells in table for name in ("start", "end", "duration"))
+    decimal_comma = any(map(proves_decimal_comma, times))
     for where, cells in table:
-        start, end = parse_span(cells.get("start", ""), cells.get("end", ""), where, decimal_comma=decimal_comma)
-        yield where, cells, start, end
+        start, end, duration = (cells.get(name, "") for name in ("start", "end", "duration"))
+        yield where, cells, *parse_span(start, end, where, decimal_comma=decimal_comma, duration=duration)
 
 
 def other_columns(cells: dict[str, str]) -> tuple[tuple[str, str], ...]:
     return tuple((name.removeprefix(OTHER), cell) for name, cell in cells.items() if name.startswith(OTHER))
 
 
-def read_manifest(path: Path, encoding: str, *, whole_split: str | None = None) -> list[Row]:
+def read_manifest(
+    path: Path,
+    encoding: str,
+    *,
+    whole_split: str | None = None,
+    renames: Renames | None = None,
+    account: Account | None = None,
+) -> list[Row]:
     """With a `whole_split`, every row is in that one."""
+    renames, account = renames or {}, account or Account()
+    table = load_table(path, encoding, renames, account)
+    split_column = "split" if "split" in renames else _split_column(table.rows, path, account)
+    withheld = whole_split == "test" and not any(cells.get("answer") for _, cells in table.rows)
     rows: list[Row] = []
-    for where, cells, start, end in timed_rows(path, encoding):
-        named = cells.get("split", "")
-        split = SPLIT_NAMES.get(named.lower())
-        if named and not split:
-            raise DataError(f"{where}: split {named!r} is not train, val or test; fix or drop the row")
-        split = whole_split or split
+    untimed = []
+    for where, cells, start, end in _with_times(table.rows):
+        split, place = _split(cells.get(split_column, ""), whole_split, where), where.removeprefix(f"{path.parent}/")
         if rows and bool(split) != bool(rows[0].split):
             raise DataError(f"{where}: some rows name a split and others do not; fill the column or empty it")
-        made = make_rows(where, cells["video"], cells["sentence"], cells.get("answer", ""), split=split)
+        video, text, answer = cells["video"], cells["sentence"], cells.get("answer", "")
+        if not table.is_repack or _has_an_answer_for_each_of_several_blanks(text, answer):
+            made = make_rows(where, video, text, answer, split=split)
+        elif withheld or (split == "test" and not whole_split and not answer):
+            made = [withheld_row(place, video, text, account)]
+        else:
+            made = [benchmark_row(place, video, text, answer, cells.get(f"{OTHER}sentence", ""), account)]
         further: dict[str, object] = {
             "context": clean_context(cells.get("context", ""), where),
             "accepted": _accepted(cells, made, where),
+            "other_columns": other_columns(cells),
         }
-        further["other_columns"] = other_columns(cells)
-        rows += [row._replace(start_seconds=start, end_seconds=end, **further) for row in made]
+        rows += [row._replace(split=split, start_seconds=start, end_seconds=end, **further) for row in made]
+        untimed += [place] if start is None and end is None else []
+    if len(untimed) < len(table.rows):
+        account.count("rows without times, which take their whole video", *untimed)
+    check_mostly_readable(rows, path)
     return rows
+
+
+def _has_an_answer_for_each_of_several_blanks(text: str, answer: str) -> bool:
+    """Then it is a user's own row under a repack's header."""
+    return len(BLANK.findall(text)) == answer.count("|") + 1 > 1
+
+
+def _split_column(table: list[TableRow], path: Path, account: Account) -> str:
+    """Whatever its name, such as subset: unread, it would let test rows be trained on."""
+    names = list(dict.fromkeys(name for _, cells in table for name in cells))
+    found = [
+        name
+        for name in names
+        if name.startswith(OTHER)
+        and "split" not in names
+        and sum(cells.get(name, "").lower() in SPLIT_NAMES for _, cells in table) > len(table) / 2
+    ]
+    shown = [name.removeprefix(OTHER) for name in found]
+    if len(found) > 1:
+        raise DataError(
+            f"{path}: {' and '.join(shown)} each name splits; choose, as in --data-columns split={shown[0]}"
+        )
+    for name in shown:
+        account.note(f"the column {name} gives the split")
+    return next(iter(found), "split")
+
+
+def _split(named: str, whole_split: str | None, where: str) -> str | None:
+    split = SPLIT_NAMES.get(named.lower())
+    if named and not split:
+        raise DataError(f"{where}: split {named!r} is not train, val or test; fix or drop the row")
+    if split and whole_split and split != whole_split:
+        raise DataError(
+            f"{where}: its split is {named}, but the file's name says {whole_split}; "
+            "move the row, or pass --data-columns split= to go by the files' names"
+        )
+    return whole_split or split
 
 
 def _accepted(cells: dict[str, str], made: list[Row], where: str) -> tuple[str, ...]:

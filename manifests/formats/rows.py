@@ -1,9 +1,13 @@
 """One annotation, whatever file it came from."""
 
 import codecs
+import io
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from w3lib.encoding import read_bom
 
 from manifests.errors import DataError
 from manifests.text.words import BLANK, clean_sentence, fill_blanks
@@ -41,6 +45,8 @@ class Row(LaterFields, _ReleasedRow):
     """The name and the cell of each column that is only carried into the predictions."""
     unanswered: bool = False
     """A test row without its answers. `sentence` then has the blanks."""
+    other_blanks: tuple[tuple[int, int], ...] = ()
+    """The character ranges of the sentence's other blanks, whose answers are written in too."""
 
 
 def make_rows(
@@ -66,19 +72,29 @@ def make_rows(
         )
     blanked, char_ranges = fill_blanks(text, [word.rstrip(".,;:!?") or word for word in answers])
     sentence = clean_sentence(whole_sentence, where) or blanked
-    return [Row(video, sentence, split, blanked=blanked, char_range=char_range) for char_range in char_ranges]
+    row = Row(video, sentence, split, blanked=blanked)
+    return [
+        row._replace(char_range=own, other_blanks=tuple(other for other in char_ranges if other != own))
+        for own in char_ranges
+    ]
 
 
 def read_text(path: Path, encoding: str) -> str:
-    """The file's text, with every line ending as `\\n`."""
+    """The file's text, with every line ending as `\\n`. A byte-order mark overrules the `encoding`."""
+    data = path.read_bytes()
+    marked, mark = (None, None) if codecs.lookup(encoding).name == "utf-32" else read_bom(data)  # it knows no UTF-32
     try:
-        text = path.read_text(encoding="utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding)
+        return io.TextIOWrapper(io.BytesIO(data[len(mark or b"") :]), marked or encoding).read()
     except UnicodeError as error:
         raise DataError(
-            f"{path} is not {encoding} text ({error}); save it as UTF-8, "
-            "or name its encoding with --data-encoding (cp1252 and utf-16 are common)"
+            f"{path} is not {marked or encoding} text ({error}); save it as UTF-8. If all files without a byte-order "
+            "mark share another encoding, such as cp1252, you can name that with --data-encoding"
         ) from None
-    return text
+
+
+def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+    """Those that are not empty."""
+    return ((at, line) for at, line in enumerate(read_text(path, encoding).split("\n"), start=1) if line.strip())
 
 
 def split_tabs(line: str) -> list[str]:

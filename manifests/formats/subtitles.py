@@ -1,49 +1,120 @@
 """Subtitle or audio-description tracks: each cue is a clip of the film that has the track's name."""
 
-import html
 import re
+from collections import defaultdict
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
-import pysubs2
-
+from manifests.account import Account, some_of
 from manifests.errors import DataError
+from manifests.formats.cue_text import sentence_of, shown_lines
+from manifests.formats.reading import AnnotationFile, Reading
 from manifests.formats.rows import Row, make_rows, read_text
-from manifests.text.words import BLANK, WORD
-from manifests.video_files.finder import LANGUAGE_TAGS
+from manifests.formats.times import parse_time
+from manifests.text.words import WORD
+from manifests.video_files.names import LANGUAGE_TAGS, VIDEO_SUFFIXES
 
+SUBTITLE_SUFFIXES = (".srt", ".vtt")
 MIN_CUE_SECONDS = 2.0
 
+_TIMING = re.compile(r"^[^\S\n]*(-?\d[\d:.,]*)[^\S\n]*--?>(.*)$", re.MULTILINE)
+_CLOCK = re.compile(r"\d+:\d+(:\d+)?([.,]\d+)?")
+_FLASH_SECONDS = 0.05
+"""Rolling captions show the line that has just ended once more, for about this long."""
 
-def read_track(path: Path, root: Path, encoding: str) -> list[Row]:
-    return [_widen(row) for row in read_cues(path, root, encoding)]
+
+class _Cue(NamedTuple):
+    where: str
+    start: float
+    end: float
+    lines: list[str]
 
 
-def read_cues(path: Path, root: Path, encoding: str) -> list[Row]:
+def read_track(path: Path, root: Path, encoding: str, account: Account | None = None) -> list[Row]:
+    return [_widen(row) for row in read_cues(path, root, encoding, account or Account())]
+
+
+def read_cues(path: Path, root: Path, encoding: str, account: Account) -> list[Row]:
     """With the times that the track gives."""
-    text = read_text(path, encoding)
-    kind = path.suffix.lower()[1:]
-    if kind == "vtt":  # pysubs2 would append notes, styles and cue names to the cue before them
-        text = "\n\n".join(re.findall(r"^.*-->.*(?:\n.*\S.*)*", text, flags=re.MULTILINE))
-    cues = pysubs2.SSAFile.from_string(text, format_=kind)
-    if "-->" not in text:
-        raise DataError(f"{path} holds no cues; replace or remove it")
-    if len(cues) != len(re.findall(r"^\s*[\d:.,]+\s*-->", text, flags=re.MULTILINE)) or not cues:
-        raise DataError(f"{path}: a cue's times cannot be read; write them as 00:00:01,000 --> 00:00:03,500")
-    film = LANGUAGE_TAGS.sub("", path.relative_to(root).with_suffix("").as_posix())
-    rows: list[Row] = []
-    for number, cue in enumerate(cues, start=1):
-        where, sentence = f"{path} cue {number}", _plain_text(cue.plaintext)
-        if cue.end < cue.start:
-            raise DataError(f"{where}: it ends before it starts; fix the times")
-        if WORD.search(sentence):
-            start, end = cue.start / 1000, cue.end / 1000
-            rows += [row._replace(start_seconds=start, end_seconds=end) for row in make_rows(where, film, sentence)]
+    film, rows, before = film_of(path, root), [], None
+    for cue in _cues(path, read_text(path, encoding)):
+        lines, before = _new_lines(cue, before), cue
+        place = cue.where.removeprefix(f"{root}/")
+        if WORD.search(sentence := sentence_of(lines)):
+            rows.append(make_rows(cue.where, film, sentence)[0]._replace(start_seconds=cue.start, end_seconds=cue.end))
+        elif cue.lines and not lines:
+            account.count("cues left out, since they only repeat the line before", place)
+        else:
+            account.count("cues left out, since they have no words", place)
     return rows
 
 
-def _plain_text(text: str) -> str:
-    text = html.unescape(re.sub(r"<\d[\d:.]*>", "", text))
-    return BLANK.sub(" ", re.sub(r"^\s*[-–]\s*|[♪♫]", "", text, flags=re.MULTILINE))
+def _cues(path: Path, text: str) -> Iterator[_Cue]:
+    parts = _TIMING.split(text)
+    if len(parts) == 1:
+        raise DataError(f"{path} holds no cues; replace or remove it")
+    starts, ends, bodies = parts[1::3], parts[2::3], parts[3::3]
+    for number, (start, rest, body) in enumerate(zip(starts, ends, bodies, strict=True), start=1):
+        where, end = f"{path} cue {number}", next(iter(rest.split()), "")
+        if not (_CLOCK.fullmatch(start) and _CLOCK.fullmatch(end)) or re.search(r"-->\s*\d+:\d", body):
+            raise DataError(
+                f"{path}: a cue's times cannot be read, near cue {number}; write 00:00:01,000 --> 00:00:03,500"
+            )
+        if path.suffix.lower() == ".vtt":  # notes, styles and the next cue's name follow an empty line
+            body = re.split(r"\n\n|(?<=\S)\n[^\S\n]+\n(?=.)", body)[0]
+        elif number < len(starts):
+            body = re.sub(r"\n\s*\ufeff?\d+\s*\Z", "", body)  # the next cue's number
+        cue = _Cue(where, parse_time(start, where), parse_time(end, where), shown_lines(body))
+        if cue.end < cue.start:
+            raise DataError(f"{where}: it ends before it starts; fix the times")
+        yield cue
+
+
+def _new_lines(cue: _Cue, before: _Cue | None) -> list[str]:
+    """Rolling captions, as YouTube makes them, begin with the last lines of the cue before."""
+    if before is None or abs(cue.start - before.end) > _FLASH_SECONDS:
+        return cue.lines
+    most = len(cue.lines) - (cue.end - cue.start > _FLASH_SECONDS)  # a whole cue that is said twice stays
+    repeated = next((count for count in range(most, 0, -1) if cue.lines[:count] == before.lines[-count:]), 0)
+    return cue.lines[repeated:]
+
+
+def film_of(track: Path, root: Path) -> str:
+    """Its name without language tags, unless both names are films, as with Johnny and Johnny.English."""
+    full = track.relative_to(root).with_suffix("").as_posix()
+    short = LANGUAGE_TAGS.sub("", full)
+    is_film = (any((root / f"{name}{suffix}").exists() for suffix in VIDEO_SUFFIXES) for name in (full, short))
+    return full if short == full or all(is_film) else short
+
+
+def matches(track: AnnotationFile, pattern: str) -> bool:
+    return fnmatchcase(track.path.name.lower(), pattern.lower())
+
+
+def choose_tracks(tracks: list[AnnotationFile], reading: Reading) -> list[AnnotationFile]:
+    """One for each film, unless `--data-tracks` asks for more. The same track as .srt and as .vtt counts once."""
+    pattern, root = reading.config.tracks, reading.root
+    chosen: dict[Path, AnnotationFile] = {}
+    for track in tracks:
+        if pattern is None or matches(track, pattern):
+            chosen.setdefault(track.path.with_suffix(""), track)
+    if not chosen:
+        raise DataError(f"--data-tracks {pattern} matches none of {some_of(track.path.name for track in tracks)}")
+    by_film = defaultdict(list)
+    for track in chosen.values():
+        by_film[film_of(track.path, root)].append(track.path.name)
+    for film, names in by_film.items():
+        if len(names) > 1 and pattern is None:
+            ending = names[-1].removeprefix(film.rpartition("/")[2])
+            raise DataError(
+                f'{root}: {" and ".join(names)} are tracks of one film; choose with --data-tracks, such as "*{ending}"'
+            )
+    reading.account.count("films with several tracks, all of which are used", *(f for f, n in by_film.items() if n[1:]))
+    unused = {track.path for track in tracks} - {track.path for track in chosen.values()}
+    reading.account.count("tracks not used", *sorted(path.relative_to(root).as_posix() for path in unused))
+    return list(chosen.values())
 
 
 def seconds_of(cue: Row) -> tuple[float, float]:

@@ -1,98 +1,101 @@
-"""Tables with a header (CSV, TSV, JSON Lines, xlsx) as rows with lower-case column names."""
+"""Tables with a header (CSV, TSV, JSON, JSON Lines, xlsx) as rows with our names for their columns."""
 
 import csv
 import io
 import json
-import re
-import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+from manifests.account import Account
 from manifests.errors import DataError
+from manifests.formats.columns import OTHER, Header, Renames, header_of
 from manifests.formats.rows import read_text, split_tabs
+from manifests.formats.workbook import NO_VALUE, read_sheets
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".xlsx")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".xlsx")
 
-# The first name that a file has is used. Those before and after our own are the repacks' names.
-_COLUMN_NAMES = {
-    "video": ("video", "key", "video_id"),
-    "sentence": ("blank_sentence", "question", "sentence", "caption"),
-    "start": ("start", "start_time", "starttime", "begin"),
-    "end": ("end", "end_time", "endtime", "stop"),
-    "split": ("split",),
-    "answer": ("answer",),
-    "accepted": ("accepted", "accepted_answers"),
-    "context": ("context",),
-}
-_IN_SECONDS = re.compile(r"_?[(\[_](s|secs?|seconds)[)\]]?$")
-_LIKE_A_TIME = {"start": r"(start|begin)(?![a-z])", "end": r"(end|stop)(?![a-z])"}
+_DELIMITERS = "\t,;|"
 _HEADER_SEARCH_LINES = 50
-OTHER = "other:"
-"""Stands before the name of a column that vfib does not read itself."""
+_SPREADSHEET_ERRORS = frozenset({"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"})
 
 TableRow = tuple[str, dict[str, str]]
 """Where a row stands ("clips.csv line 12"), and its cells by column."""
+_Lines = Iterable[tuple[str, list[str]]]
+
+
+class NoHeaderError(DataError):
+    """The file may be a table, but it is no manifest."""
+
+    def __init__(self, where: Path | str, found: Iterable[str]) -> None:
+        names = ", ".join(repr(name.strip()[:40])[1:-1] for name in found if name.strip())
+        super().__init__(
+            f"{where}: found no header with the columns video and sentence{f', only {names}' if names else ''}; "
+            'add one above the rows, or say which is which, as in --data-columns "video=path,sentence=text"'
+        )
+
+
+class Table(NamedTuple):
+    rows: list[TableRow]
+    is_repack: bool = False
 
 
 def read_table(path: Path, encoding: str) -> Iterator[TableRow]:
+    return iter(load_table(path, encoding, {}, Account()).rows)
+
+
+def load_table(path: Path, encoding: str, renames: Renames, account: Account) -> Table:
     suffix = path.suffix.lower()
     if suffix == ".xlsx":
-        return _read_workbook(path)
-    text = read_text(path, encoding)
-    return _read_json_lines(path, text) if suffix in (".jsonl", ".ndjson") else _read_delimited(path, text)
+        table = _read_workbook(path, renames, account)
+    elif suffix in (".jsonl", ".ndjson", ".json"):
+        table = _read_objects(_json_items(path, read_text(path, encoding)), renames, account)
+    else:
+        table = _read_delimited(path, read_text(path, encoding).split("\n"), renames, account)
+    for where, cells in table.rows:
+        for column, cell in cells.items():
+            if cell == NO_VALUE:
+                raise DataError(f"{where}: a formula has no stored result; open the file in a spreadsheet and save it")
+            if cell in _SPREADSHEET_ERRORS and not column.startswith(OTHER) and not table.is_repack:
+                raise DataError(f"{where}: the {column} is {cell}, a spreadsheet's error; fix or drop the row")
+    return table
 
 
-def _columns(header: Iterable[str], where: str) -> dict[str, int] | None:
-    """The position of each column that has a name, or None if this row is not the header."""
-    header = list(header)
-    names = [_IN_SECONDS.sub("", "_".join(cell.strip().strip('"').lower().split())) for cell in header]
-    found = {column: name for column, choices in _COLUMN_NAMES.items() for name in reversed(choices) if name in names}
-    if not {"video", "sentence"} <= found.keys():
-        return None
-    for name in found.values():
-        if names.count(name) > 1:
-            raise DataError(f"{where}: two columns are named {name!r}; rename one")
-    for column, pattern in _LIKE_A_TIME.items() if found["video"] != "key" else ():  # a repack's clips are already cut
-        if column not in found and (unread := [name for name in names if re.match(pattern, name)]):
-            raise DataError(
-                f"{where}: the column {unread[0]!r} would be ignored; name it {column} and give seconds, or remove it"
-            )
-    columns = {column: names.index(name) for column, name in found.items()}
-    for at, cell in enumerate(header):
-        if names[at] and at not in columns.values():
-            name = OTHER + cell.strip().strip('"')
-            columns[f"{name} (column {at + 1})" if name in columns else name] = at
-    return columns
-
-
-def _no_header(path: Path) -> DataError:
-    return DataError(f"{path}: found no header with the columns video and sentence; add one above the rows")
-
-
-def _table_rows(path: Path, rows: Iterable[tuple[str, list[str]]]) -> Iterator[TableRow]:
-    header: list[str] = []
-    columns = None
-    for where, cells in rows:
-        if columns is None:  # still in the title
-            header, columns = cells, _columns(cells, where)
-        elif any(cell.strip() for cell in cells) and cells != header:
-            if any(cell.strip() for cell in cells[len(header) :]):
+def _under_header(header: Header, lines: _Lines, account: Account) -> Table:
+    """The first of the `lines` is the header."""
+    (_, header_cells), *body = lines
+    body = [(where, cells) for where, cells in body if any(map(str.strip, cells)) and cells != header_cells]
+    for at, name in enumerate(header.names):
+        if not name and any(cells[at].strip() for _, cells in body if at < len(cells)):
+            header.positions[f"{OTHER}column {at + 1}"] = at
+    account.note(header.describe())
+    rows = []
+    for where, cells in body:
+        named = {name: cells[at].strip() if at < len(cells) else "" for name, at in header.positions.items()}
+        if any(map(str.strip, cells[len(header.names) :])):
+            if not header.is_repack:
                 raise DataError(
-                    f"{where}: {len(cells)} cells under a header of {len(header)}; "
+                    f"{where}: {len(cells)} cells under a header of {len(header.names)}; "
                     "put double quotes around a cell that holds the separator"
                 )
-            yield where, {name: cells[at].strip() if at < len(cells) else "" for name, at in columns.items()}
-    if columns is None:
-        raise _no_header(path)
+            named |= {"sentence": "", "answer": ""}
+        rows.append((where, named))
+    return Table(rows, header.is_repack)
 
 
-def _read_delimited(path: Path, text: str) -> Iterator[TableRow]:
-    lines = text.split("\n")
+def _read_delimited(path: Path, lines: list[str], renames: Renames, account: Account) -> Table:
     for skipped, line in enumerate(lines[:_HEADER_SEARCH_LINES]):
-        for delimiter in "\t,;|":
-            if _columns(line.split(delimiter), f"{path} line {skipped + 1}"):
-                return _table_rows(path, _split_lines(path, lines[skipped:], skipped + 1, delimiter))
-    raise _no_header(path)
+        where = f"{path} line {skipped + 1}"
+        for delimiter in _DELIMITERS:
+            if header_of(line.split(delimiter), where, renames):
+                split = list(_split_lines(path, lines[skipped:], skipped + 1, delimiter))
+                if header := header_of(split[0][1], where, renames):
+                    titles = (f"{path.name} line {at}" for at, text in enumerate(lines[:skipped], 1) if text.strip())
+                    account.count("lines above the header", *titles)
+                    return _under_header(header, split, account)
+    splits = (line.split(delimiter) for line in lines[:3] for delimiter in _DELIMITERS)
+    widest = max(splits, key=len)
+    raise NoHeaderError(path, widest)
 
 
 def _split_lines(path: Path, lines: list[str], first: int, delimiter: str) -> Iterator[tuple[str, list[str]]]:
@@ -115,46 +118,62 @@ def _split_lines(path: Path, lines: list[str], first: int, delimiter: str) -> It
         raise DataError(f"{where}: {error}; {advice}") from None
 
 
-def _read_json_lines(path: Path, text: str) -> Iterator[TableRow]:
-    for number, line in enumerate(text.split("\n"), start=1):
-        if not line.strip():
-            continue
-        where = f"{path} line {number}"
+def _json_items(path: Path, text: str) -> Iterator[tuple[str, object]]:
+    is_whole = path.suffix.lower() == ".json" and not text.lstrip().partition("\n")[0].rstrip().endswith("}")
+    for number, part in enumerate([text] if is_whole else text.split("\n"), start=1):
         try:
-            item = json.loads(line)
+            content = json.loads(part) if part.strip() else []
         except json.JSONDecodeError as error:
-            raise DataError(f"{where}: not JSON ({error.msg}); write one object per line") from None
-        columns = _columns(item, where) if isinstance(item, dict) else None
-        if columns is None:
-            raise DataError(f"{where}: expected an object with the keys video and sentence")
+            advice = "write a list of objects, or one object per line"
+            raise DataError(f"{path} line {number + error.lineno - 1}: not JSON ({error.msg}); {advice}") from None
+        if isinstance(content, list):
+            yield from ((f"{path} item {at}", item) for at, item in enumerate(content, start=1))
+        else:
+            yield f"{path} line {number}", content
+
+
+def _read_objects(items: Iterable[tuple[str, object]], renames: Renames, account: Account) -> Table:
+    rows, headers = [], {}
+    for where, item in items:
+        keys = tuple(item) if isinstance(item, dict) else ()
+        if keys not in headers:
+            headers[keys] = header_of(keys, where, renames)
+        if not isinstance(item, dict) or (header := headers[keys]) is None:
+            raise NoHeaderError(where, keys[:12])
         values = list(item.values())
-        if "accepted" in columns and isinstance(answers := values[columns["accepted"]], list):
-            values[columns["accepted"]] = "|".join(_json_text(answer, f"{where}: an answer") for answer in answers)
-        for at in (at for name, at in columns.items() if name.startswith(OTHER)):
-            values[at] = (
-                json.dumps(values[at], ensure_ascii=False) if isinstance(values[at], list | dict) else values[at]
-            )
-        yield where, {name: _json_text(values[at], f"{where}: {name}") for name, at in columns.items()}
+        rows.append((where, {name: _json_cell(name, values[at], where) for name, at in header.positions.items()}))
+    for each in filter(None, headers.values()):
+        account.note(each.describe())
+    return Table(rows)
 
 
-def _json_text(value: object, where: str) -> str:
+def _json_cell(column: str, value: object, where: str) -> str:
+    if column == "accepted" and isinstance(value, list):
+        return "|".join(_json_cell("an answer", answer, where) for answer in value)
     if isinstance(value, list | dict):
-        raise DataError(f"{where} is a {type(value).__name__}; give one text or number, and one line per sentence")
-    return "" if value is None else str(value).strip()
+        if column.startswith(OTHER):
+            return json.dumps(value, ensure_ascii=False)
+        kind = type(value).__name__
+        raise DataError(f"{where}: {column} is a {kind}; give one text or number, and one line per sentence")
+    is_missing = value is None or value != value
+    return "" if is_missing else str(value).strip()
 
 
-def _read_workbook(path: Path) -> Iterator[TableRow]:
-    import pandas as pd
-
-    try:
-        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise DataError(f"{path} is not an xlsx workbook ({error}); save it again, or as CSV") from None
-    tables = {}
-    for name, sheet in sheets.items():
-        rows = [(f"{path} row {at}", [str(cell) for cell in row]) for at, row in enumerate(sheet.to_numpy(), start=1)]
-        if any(_columns(cells, where) for where, cells in rows[:_HEADER_SEARCH_LINES]):
-            tables[name] = rows
-    if len(tables) > 1:
-        raise DataError(f"{path}: the sheets {', '.join(tables)} each hold a manifest; keep one, with a split column")
-    return _table_rows(path, next(iter(tables.values()), []))
+def _read_workbook(path: Path, renames: Renames, account: Account) -> Table:
+    sheets, found = read_sheets(path), {}
+    for name, rows in sheets.items():
+        for skipped, cells in enumerate(rows[:_HEADER_SEARCH_LINES]):
+            if header := header_of(cells, f"{path} row {skipped + 1}", renames):
+                found[name] = skipped, header
+                break
+    if len(found) > 1:
+        raise DataError(f"{path}: the sheets {', '.join(found)} each hold a manifest; keep one, with a split column")
+    if not found:
+        first_rows = (cells for rows in sheets.values() for cells in rows[:3])
+        raise NoHeaderError(path, max(first_rows, key=lambda cells: sum(map(bool, cells)), default=[]))
+    ((name, (skipped, header)),) = found.items()
+    account.count("sheets not used", *(other for other, rows in sheets.items() if other != name and rows))
+    lines = [(f"{path} row {at}", cells) for at, cells in enumerate(sheets[name], start=1)]
+    titles = (f"{path.name} row {at}" for at, cells in enumerate(sheets[name][:skipped], start=1) if any(cells))
+    account.count("lines above the header", *titles)
+    return _under_header(header, lines[skipped:], account)

@@ -1,5 +1,6 @@
 """Blank-sentence data sets: one blank per sentence, or the several of the paper's section 3.2."""
 
+import itertools
 import math
 import re
 from collections import Counter, defaultdict
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from manifests.config import BlanksConfig
 from manifests.errors import DataError
 from manifests.manifest import Sentence
-from manifests.text.words import BLANK, WORD, fold, is_content_word
+from manifests.text.words import BLANK, BLANK_MARK, WORD, fold, is_content_word, word_ranges
 from vfib_moves import LaterFields, renamed
 
 _LSMDC_MIN_COUNT = 50
@@ -32,15 +33,25 @@ class BlankSentence(LaterFields, _ReleasedBlankSentence):
     """Other right answers, of a sentence with one blank."""
     other_columns: tuple[tuple[str, str], ...] = ()
     unanswered: bool = False
+    other_blanks: tuple[tuple[int, int], ...] = ()
+    """The character ranges of blanks that are not asked for here. They stay open, or they could give an answer away."""
 
     def answers(self) -> list[str]:
         """Empty strings where they are withheld."""
         return ["" if self.unanswered else fold(self.text[start:end]) for start, end in self.char_ranges]
 
     def pieces(self) -> tuple[str, ...]:
-        """The text before, between and after the blanks: all that a model may see."""
-        edges = [0, *(edge for char_range in self.char_ranges for edge in char_range), len(self.text)]
-        return tuple(self.text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+        """The text before, between and after the blanks that are asked for: all that a model may see."""
+        pieces, asked = self.all_pieces()
+        edges = [0, *(blank + 1 for blank in asked), len(pieces)]
+        return tuple(BLANK_MARK.join(pieces[start:end]) for start, end in itertools.pairwise(edges))
+
+    def all_pieces(self) -> tuple[tuple[str, ...], list[int]]:
+        """The text around every open blank, and the numbers of those that are asked for."""
+        blanks = sorted([*map(tuple, self.char_ranges), *self.other_blanks])
+        edges = [0, *(edge for char_range in blanks for edge in char_range), len(self.text)]
+        pieces = tuple(self.text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+        return pieces, [at for at, blank in enumerate(blanks) if blank not in self.other_blanks]
 
 
 def default_min_count(num_sentences: int) -> int:
@@ -56,6 +67,8 @@ def build_blanks(
     counted_in = {split: "train" if "train" in splits else split for split in splits}
     frequent = {split: _frequent_words(sentences, split, config.min_count) for split in set(counted_in.values())}
     single = [blank for each in sentences for blank in _single_blanks(each, frequent[counted_in[each.split]])]
+    if config.show_other_answers:
+        single = [blank._replace(other_blanks=()) for blank in single]
     for split in required:
         if not any(blank.split == split for blank in single):
             raise DataError(
@@ -76,13 +89,13 @@ def answer_list(blanks: list[BlankSentence]) -> list[str]:
 
 def _frequent_words(sentences: list[Sentence], split: str, min_count: int | None) -> set[str]:
     captions = [sentence.text for sentence in sentences if sentence.split == split and sentence.char_range is None]
-    counts = Counter(fold(word) for text in captions for word in WORD.findall(text))
+    counts = Counter(fold(text[start:end]) for text in captions for start, end in word_ranges(text))
     threshold = min_count or default_min_count(len(captions))
     return {word for word, count in counts.items() if count >= threshold and is_content_word(word)}
 
 
 def _ranges_of(words: set[str], text: str) -> list[tuple[int, int]]:
-    return [match.span() for match in WORD.finditer(text) if fold(match[0]) in words]
+    return [(start, end) for start, end in word_ranges(text) if fold(text[start:end]) in words]
 
 
 def _single_blanks(sentence: Sentence, frequent: set[str]) -> list[BlankSentence]:

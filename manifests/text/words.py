@@ -1,16 +1,20 @@
 """Words and blanks inside a sentence."""
 
 import unicodedata
+from collections.abc import Iterator
 
 import regex
+from icu4py.breakers import WordBreaker
 
 from manifests.errors import DataError
 
 MAX_SENTENCE_CHARACTERS = 2000
 
+BLANK_MARK = "_____"
 BLANK = regex.compile(r"_{3,}")
 # Unlike `re`, `regex` counts combining marks as letters, so Hindi or Thai words stay whole.
 WORD = regex.compile(r"\w+(?:['’-]\w+)*")
+_WITHOUT_SPACES = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]")
 _INVISIBLE = regex.compile("[\u200b\u200e\u200f\u00ad\ufeff]")
 
 _FUNCTION_WORDS = """
@@ -25,6 +29,15 @@ _FUNCTION_WORDS = """
     isn't aren't doesn't don't can't won't i'm you're we're
 """
 STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
+
+
+def word_ranges(text: str) -> Iterator[tuple[int, int]]:
+    """ICU's dictionaries find the words of Chinese, Japanese, Thai and other scripts without spaces."""
+    for match in WORD.finditer(text):
+        start, run = match.start(), match[0]
+        for word in WordBreaker(run, "und") if not run.isascii() and _WITHOUT_SPACES.search(run) else [run]:
+            yield start, start + len(word)
+            start += len(word)
 
 
 def fold(word: str) -> str:

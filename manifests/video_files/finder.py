@@ -6,45 +6,67 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from manifests.errors import DataError
-from manifests.video_files.listing import VIDEO_SUFFIXES
+from manifests.video_files.names import LANGUAGE_TAGS, Kind, kind_of, without_suffix
 
-# Not any two or three letters: rocky.ii.srt and day.one.srt have no tag.
-_LANGUAGES = """
-    ar ara bg bn ca cs da dan de deu ger el en eng es spa fa fi fin fr fra fre he hi hin hr hu id it ita ja jpn ko kor
-    nb nl nld dut no nor pl pol pt por ro ru rus sk sr sv swe ta th tr tur uk ur vi zh zho chi ad cc sdh forced
-    dialogue
-"""
-LANGUAGE_TAGS = re.compile(rf"(\.({'|'.join(_LANGUAGES.split())})([-_][A-Za-z]{{2,4}})?)+$")
-
-
-def without_suffix(name: str) -> str:
-    """Drops only a video's extension, since LSMDC's ids contain dots."""
-    return name.rpartition(".")[0] if name.lower().endswith(VIDEO_SUFFIXES) else name
+_CANNOT_STAND_IN = {
+    Kind.VIDEO: (Kind.GIF, Kind.IMAGE),
+    Kind.RARE_VIDEO: (Kind.GIF, Kind.IMAGE),
+    Kind.GIF: (Kind.IMAGE,),
+    Kind.IMAGE: (Kind.VIDEO, Kind.RARE_VIDEO, Kind.GIF, Kind.FOLDER_OF_FRAMES),
+}
+"""For a name with an extension, the files that are something else, and not the same clip converted."""
 
 
-def _loose(name: str) -> str:
-    """A file's name without what varies by system or spreadsheet: case, Unicode form, leading zeros."""
-    stem = unicodedata.normalize("NFC", without_suffix(name.rpartition("/")[2])).casefold()
-    return stem.lstrip("0") if stem.isdigit() else stem
+def _file_name(path: str) -> str:
+    return unicodedata.normalize("NFC", path.rstrip("/").rpartition("/")[2])
+
+
+def _stem(path: str) -> str:
+    name = _file_name(path)
+    return name if kind_of(name) == Kind.UNKNOWN else name.rpartition(".")[0]
+
+
+def _plain(name: str) -> str:
+    """Without what varies by system or spreadsheet: case and leading zeros."""
+    return name.lstrip("0") if name.isdigit() else name.casefold()
+
+
+def loose(path: str) -> str:
+    """What is compared of a name in an annotation."""
+    return _plain(_stem(path))
+
+
+def loose_names(path: str) -> list[str]:
+    """What a file answers to, the best first: its stem, and that without an unknown extension or a language tag."""
+    stem = _stem(path)
+    shorter = stem.rpartition(".")[0] if kind_of(path) == Kind.UNKNOWN else ""
+    untagged = LANGUAGE_TAGS.sub("", stem)  # make.it.srt was read as film make
+    return [_plain(name) for name in dict.fromkeys((stem, shorter or stem, untagged))]
 
 
 class VideoFinder:
     """Matches a name in an annotation (an id, a file name or a path) to a file of the listing."""
 
-    def __init__(self, names: Iterable[str], digest: Callable[[str], str]) -> None:
+    def __init__(self, names: Iterable[str], digest: Callable[[str], str], *, any_extension: bool = True) -> None:
+        """With `any_extension`, the name `clip` also finds `clip.xyz`."""
         self._digest = digest
-        self._by_name: dict[str, list[str]] = defaultdict(list)
-        self._by_untagged_name: dict[str, list[str]] = defaultdict(list)
+        self._by_name: dict[str, list[tuple[int, str]]] = defaultdict(list)
+        self._top_folders: set[str] = set()
         for name in names:
-            self._by_name[_loose(name)].append(name)
-            stem = without_suffix(name)
-            if (untagged := LANGUAGE_TAGS.sub("", stem)) != stem:  # make.it.srt was read as film make
-                self._by_untagged_name[_loose(untagged)].append(name)
+            forms = loose_names(name) if any_extension else [loose(name)]
+            for distance, form in enumerate(forms):
+                self._by_name[form].append((distance, name))
+            self._top_folders.update(_folders(name)[:1])
 
     def find(self, reference: str) -> str | None:
-        candidates = self._by_name.get(_loose(reference)) or self._by_untagged_name.get(_loose(reference), [])
-        if "/" in (reference := re.sub(r"^(\.{0,2}/)+", "", reference)):  # cats/1.mp4 is never dogs/1.mp4
-            candidates = [name for name in candidates if "/" not in name or _folder(name) == _folder(reference)]
+        reference = re.sub(r"^(\.{0,2}/)+", "", reference)
+        unfit = _CANNOT_STAND_IN.get(kind_of(reference), ())
+        ranks = {
+            name: (not _is_named_in_full(reference, name), kind_of(name), distance)
+            for distance, name in self._by_name.get(loose(reference), ())
+            if kind_of(name) not in unfit and self._folders_agree(reference, name)
+        }
+        candidates = [name for name, rank in ranks.items() if rank == min(ranks.values())]
         if len(candidates) < 2:
             return next(iter(candidates), None)
         scores = {name: _agreement(reference, name) for name in candidates}
@@ -57,14 +79,25 @@ class VideoFinder:
             )
         return best[0]
 
+    def _folders_agree(self, reference: str, name: str) -> bool:
+        """One path must end in the other: front/day1/c1 is never side/day1/c1, nor day1/c1 if there is a front."""
+        wanted, found = _folders(reference)[::-1], _folders(name)[::-1]
+        shared = min(len(wanted), len(found))
+        return wanted[:shared] == found[:shared] and self._top_folders.isdisjoint(wanted[shared : shared + 1])
 
-def _folder(path: str) -> str:
-    return _loose(path.rpartition("/")[0])
+
+def _folders(path: str) -> list[str]:
+    return [_plain(unicodedata.normalize("NFC", folder)) for folder in path.rstrip("/").split("/")[:-1]]
+
+
+def _is_named_in_full(reference: str, name: str) -> bool:
+    """`c1.gif` means that file, whatever lies beside it. A bare `c1` does not mean the folder `c1/`."""
+    same = _file_name(reference).casefold() == _file_name(name).casefold()
+    return same and kind_of(reference) == kind_of(name) != Kind.VIDEO
 
 
 def _agreement(reference: str, name: str) -> tuple[int, bool, bool]:
-    """How many trailing parts of the two paths agree, whether the file names do, and whether all of it does."""
-    name = unicodedata.normalize("NFC", name)
-    wanted, found = reference.split("/")[::-1], name.split("/")[::-1]
-    agree = [_loose(a) == _loose(b) for a, b in zip(wanted, found, strict=False)]
-    return [*agree, False].index(False), wanted[0] in (found[0], without_suffix(found[0])), reference == name
+    """How many folders of the two paths agree, whether the file names do, and whether all of it does."""
+    wanted, found = _file_name(reference), _file_name(name)
+    shared = min(len(_folders(reference)), len(_folders(name)))
+    return shared, wanted in (found, without_suffix(found)), reference == unicodedata.normalize("NFC", name)

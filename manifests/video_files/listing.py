@@ -2,33 +2,79 @@
 
 import hashlib
 import os
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
-from manifests.formats.discovery import walk
+from manifests.video_files.finder import loose, loose_names
+from manifests.video_files.names import NEVER_CLIPS, Kind, kind_of
+from manifests.video_files.tree import Tree, scan
 
-VIDEO_SUFFIXES = (
-    *(".avi", ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".mpg", ".mpeg"),
-    *(".ts", ".mts", ".m2ts", ".wmv", ".flv", ".ogv", ".3gp", ".mxf"),
-)
 _DIGEST_BLOCK_BYTES = 65536
 
 Listing = dict[str, tuple[int, int]]
-"""Relative path of each video, with its size and modification time."""
+"""Relative path of each video, with its size and modification time. That of a folder of frames ends in a slash."""
 
 
-def list_videos(root: Path) -> Listing:
+def list_videos(root: Path, tree: Tree | None = None) -> Listing:
+    """The files with a usual extension."""
+    names = sorted(name for name in (tree or scan(root)).files if kind_of(name) == Kind.VIDEO)
+    return {name: version for name in names if (version := _version(root, name))}
+
+
+def other_names(tree: Tree) -> list[str]:
+    """The files that are clips only if they are asked for, since most are thumbnails, figures or logs."""
+    unusual = (name for name in tree.files if kind_of(name) != Kind.VIDEO)
+    return [name for name in (*unusual, *tree.linked, *tree.hidden) if not name.lower().endswith(NEVER_CLIPS)]
+
+
+def list_others(root: Path, tree: Tree, references: Iterable[str] | None) -> Listing:
+    """Those of the other files, and of the folders of frames, that these names could mean.
+
+    Without annotations there are no `references`. Then rare videos count and, only if there is no video, pictures.
+    """
+    names, frames = other_names(tree), defaultdict(list)
+    for name in names:
+        if kind_of(name) == Kind.IMAGE and "/" in name:
+            frames[name.rpartition("/")[0] + "/"].append(name)
+    if references is None:
+        chosen = _without_annotations(tree)
+    else:
+        wanted = set(map(loose, references))
+        chosen = {name for name in (*names, *frames) if not wanted.isdisjoint(loose_names(name))}
     listing = {}
-    for name in sorted(walk(root, VIDEO_SUFFIXES)):
-        try:
-            status = os.stat(f"{root}/{name}")  # noqa: PTH116 - a Path for each of 100,000 clips doubles the time
-        except FileNotFoundError:  # a dangling link
-            continue
-        listing[name] = (status.st_size, status.st_mtime_ns)
+    for name in sorted(chosen):
+        if versions := [version for file in frames.get(name, [name]) if (version := _version(root, file))]:
+            listing[name] = sum(size for size, _ in versions), sum(modified for _, modified in versions)
     return listing
 
 
+def _without_annotations(tree: Tree) -> set[str]:
+    kinds = {name: kind_of(name) for name in tree.files}
+    if {Kind.VIDEO, Kind.RARE_VIDEO} & set(kinds.values()):
+        return {name for name, kind in kinds.items() if kind == Kind.RARE_VIDEO}
+    return {
+        name.rpartition("/")[0] + "/" if kind == Kind.IMAGE and "/" in name else name
+        for name, kind in kinds.items()
+        if kind in (Kind.GIF, Kind.IMAGE)
+    }
+
+
+def _version(root: Path, name: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(f"{root}/{name}")  # noqa: PTH116 - a Path for each of 100,000 clips doubles the time
+    except FileNotFoundError:  # a dangling link
+        return None
+    except OSError:  # decoding will list it with the reason
+        return 0, 0
+    return status.st_size, status.st_mtime_ns
+
+
 def video_digest(path: Path) -> str:
-    """The size and both ends of the file: reading all of LSMDC would take hours."""
+    """The size and both ends of the file: reading all of LSMDC would take hours. Of a folder, that of each image."""
+    if path.is_dir():
+        frames = [(file.name, video_digest(file)) for file in path.iterdir() if kind_of(file.name) == Kind.IMAGE]
+        return hashlib.sha256(ascii(sorted(frames)).encode()).hexdigest()[:16]
     with path.open("rb") as file:
         size, head = os.fstat(file.fileno()).st_size, file.read(_DIGEST_BLOCK_BYTES)
         file.seek(max(len(head), size - _DIGEST_BLOCK_BYTES))

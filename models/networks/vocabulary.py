@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 
 import regex
 import torch
+from icu4py.breakers import WordBreaker
 
 from models.networks.components import Text, pad
 from models.questions import Question
@@ -14,11 +15,15 @@ PADDING, UNKNOWN, BLANK = range(3)
 NUM_RESERVED = 3
 
 _TOKEN = regex.compile(r"\w+(?:['-]\w+)*|\S")
+_WITHOUT_SPACES = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]")
 
 
 def split_words(text: str) -> list[str]:
     """Lower-case words and punctuation. A final stop is dropped, since some files have it and some do not."""
-    return _TOKEN.findall(unicodedata.normalize("NFC", text).lower().replace("’", "'").rstrip(". "))
+    runs = _TOKEN.findall(unicodedata.normalize("NFC", text).lower().replace("’", "'").rstrip(". "))
+    if text.isascii():
+        return runs
+    return [word for run in runs for word in (WordBreaker(run, "und") if _WITHOUT_SPACES.search(run) else [run])]
 
 
 def build_vocabulary(training: Sequence[Question], sentences: Sequence[Hashable] | None = None) -> tuple[str, ...]:

@@ -78,3 +78,15 @@ def one_cell(strings: Sequence[str]) -> str:
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with replacing(path) as temporary:
         temporary.write_text(csv_text(header, rows), encoding="utf-8", errors="backslashreplace")
+
+
+def json_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """The exact twin of a CSV file, for programs: no apostrophe is added, so an id such as -4wsu still joins."""
+    return "".join(json.dumps(dict(zip(header, row, strict=True))) + "\n" for row in rows)
+
+
+def write_both(path: Path, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """The CSV file, and its twin with the ending .jsonl."""
+    write_csv(path, header, rows)
+    with replacing(path.with_suffix(".jsonl")) as temporary:
+        temporary.write_text(json_lines(header, rows))

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from extractors.config import BackboneConfig
 from extractors.streams import all_streams
+from manifests.formats.columns import OTHER
 from manifests.formats.plain import timed_rows
-from manifests.formats.tables import OTHER, TABLE_SUFFIXES
+from manifests.formats.tables import TABLE_SUFFIXES
 from manifests.formats.times import parse_span
 from manifests.text.words import BLANK
 from manifests.video_files.finder import VideoFinder
-from manifests.video_files.listing import list_videos, video_digest
+from manifests.video_files.listing import list_others, list_videos, video_digest
+from manifests.video_files.tree import scan
 from pipeline.caching.atomic_files import csv_text, one_cell
 from pipeline.config.settings import Settings, flag
 from pipeline.errors import PipelineError
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 
 USAGE = '(VIDEO "He _____ up the steps." | MANIFEST) [options]'
 SETTINGS = (
-    *("--run-workdir", "--run-device", "--data-videos", "--data-encoding"),
+    *("--run-workdir", "--run-device", "--data-videos", "--data-encoding", "--data-columns", "--decode-folder-fps"),
     *("--model-variant", "--model-members", "--lm-model", "--vlm-"),
     *(flag(stream, key) for stream in all_streams() for key in ("backbone", "weights", "features")),
 )
@@ -91,6 +93,7 @@ def _chosen_predictor(options: argparse.Namespace, settings: Settings) -> "Predi
     )
     if options.zero_shot and settings.spatial.features:
         predictor.ready_features["spatial"] = settings.spatial.features
+    predictor.folder_fps = settings.decode.folder_fps or predictor.folder_fps
     if not predictor.calibrated:
         say("The probabilities are not calibrated: they give the order, not the chance of being right.")
     return predictor
@@ -155,13 +158,15 @@ def _predict_many(manifest: Path, options: argparse.Namespace, settings: Setting
     from pipeline.inference.predictor import Query
 
     root = settings.data.videos or manifest.parent
-    rows_asked = list(timed_rows(manifest, settings.data.encoding))
-    finder = VideoFinder(list_videos(root), lambda name: video_digest(root / name))
+    rows_asked = list(timed_rows(manifest, settings.data.encoding, settings.data.renames))
+    tree, names = scan(root), [cells["video"].replace("\\", "/") for _, cells, _, _ in rows_asked]
+    finder = VideoFinder(
+        list_videos(root, tree) | list_others(root, tree, names), lambda name: video_digest(root / name)
+    )
     queries = []
-    for where, cells, start, end in rows_asked:
+    for (where, cells, start, end), name in zip(rows_asked, names, strict=True):
         if not BLANK.search(cells["sentence"]):
             raise PipelineError(f"{where}: the sentence has no blank; write _____ in place of each missing word")
-        name = cells["video"].replace("\\", "/")
         path = root / name if (root / name).is_file() else root / (finder.find(name) or name)
         queries.append(Query(path, cells["sentence"], start, end, context=cells.get("context", "")))
     answers = _chosen_predictor(options, settings).fill_many(queries, choices=_choices(options))

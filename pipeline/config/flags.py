@@ -10,6 +10,7 @@ import luigi
 from luigi.cmdline_parser import CmdlineParser
 from luigi.task_register import Register
 
+from pipeline.config.cfg_file import plain_value
 from pipeline.config.presets import Values
 from pipeline.config.settings import SECTIONS, Settings, check_names, flag
 from pipeline.errors import PipelineError
@@ -82,9 +83,13 @@ def _read_file() -> Values:
         if section in SECTIONS:
             keys = [key for key in config.options(section) if key not in config.defaults()]
             try:
-                given[section] = {key.replace("-", "_"): config.get(section, key) for key in keys}
+                written = {key.replace("-", "_"): config.get(section, key) for key in keys}
             except configparser.Error as error:
                 raise PipelineError(f"{source}{error}") from None
+            given[section] = {
+                key: plain_value(value, f"{source}[{section}] {key}") if isinstance(value, str) else value
+                for key, value in written.items()
+            }
         elif section.lower() in SECTIONS or (not foreign and difflib.get_close_matches(section, SECTIONS, cutoff=0.75)):
             given[section] = {}  # other sections may belong to the user's own tasks, but this is a slip
     check_names(given, source)

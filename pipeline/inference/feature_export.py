@@ -8,7 +8,7 @@ import numpy as np
 
 from extractors.stores import hdf5
 from extractors.stores.array_files import EXPORT_INDEX, EXPORT_TIMES
-from pipeline.caching.atomic_files import replacing, write_csv, write_json
+from pipeline.caching.atomic_files import replacing, write_both, write_json
 from pipeline.inference.feature_set import FeatureSet
 
 
@@ -40,6 +40,6 @@ def export_npy(features: FeatureSet, folder: Path) -> None:
             np.save(folder / file, values)
             if times is not None:
                 rows += [(clip_id, file, at, round(seconds, 3)) for at, seconds in enumerate(times.tolist())]
-    write_csv(folder / EXPORT_TIMES, ("clip_id", "file", "row", "seconds"), rows)
+    write_both(folder / EXPORT_TIMES, ("clip_id", "file", "row", "seconds"), rows)
     names = {clip_id: f"{file_name(clip_id)}.npy" for clip_id in features.clip_ids}
     write_json(folder / EXPORT_INDEX, {"made_by": features.made_by, "files": names}, indent=1)

@@ -20,7 +20,7 @@ from extractors.video.pool import DecoderPool
 from extractors.video.sampling import Span
 from manifests.array_names import match_arrays
 from manifests.manifest import clip_id_of
-from manifests.video_files.finder import without_suffix
+from manifests.video_files.names import without_suffix
 from models.pretrained.hub import folder_digest
 from pipeline.caching.atomic_files import file_digest
 from pipeline.caching.code_key import CodeKey, imported_module_of
@@ -63,10 +63,11 @@ class FeatureMaker:
     def random_weights(self) -> bool:
         return any(self._made_by[stream.name]["weights"] == "random" for stream in self._streams)
 
-    def store(self, clips: Mapping[NewClip, str], scratch: Path) -> dict[str, str]:
+    def store(self, clips: Mapping[NewClip, str], scratch: Path, folder_fps: float | None = None) -> dict[str, str]:
         """Write each stream's features to `scratch / its name`, under the given ids. Returns why clips failed."""
         from_video = [stream for stream in self._streams if stream.name not in self.ready_features]
-        failures = self._extract(from_video, clips, scratch) if from_video or self._reads_pictures else {}
+        decodes = from_video or self._reads_pictures
+        failures = self._extract(from_video, clips, scratch, folder_fps) if decodes else {}
         for stream in (stream for stream in self._streams if stream not in from_video):
             failures |= self._import(stream, clips, scratch / stream.name)
         return failures
@@ -95,14 +96,16 @@ class FeatureMaker:
                 f"model's with {ours.get(key)}; check {flag(stream.name, 'features')}"
             )
 
-    def _extract(self, streams: list[Stream], clips: Mapping[NewClip, str], scratch: Path) -> dict[str, str]:
+    def _extract(
+        self, streams: list[Stream], clips: Mapping[NewClip, str], scratch: Path, folder_fps: float | None
+    ) -> dict[str, str]:
         """Through the same stores as in training, JPEG round trip included."""
         self.configs |= {stream.name: self._config(stream) for stream in streams if stream.name not in self._backbones}
         spans = defaultdict(list)
         for clip, clip_id in clips.items():
             spans[clip.video].append(Span(clip_id, clip.start, clip.end))
         made = self._decode | {key: value for stream in streams for key, value in self._made_by[stream.name].items()}
-        config = DecodeConfig(**{key: made[key] for key in ("fps", "frames") if key in made})
+        config = DecodeConfig(**{key: made[key] for key in ("fps", "frames") if key in made}, folder_fps=folder_fps)
         cores, frames = machine.available_cores(), scratch / FRAMES_FILE
         with DecoderPool(config, [None] * min(cores, len(spans))) as pool:
             failures = write_frames(frames, pool.decode([Video(*item) for item in spans.items()]))

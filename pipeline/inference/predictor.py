@@ -84,6 +84,8 @@ class Predictor:
         """By stream, where its Hugging Face model is, if the model was trained with a local folder."""
         self.ready_features = self._features.ready_features
         """By stream, a folder or HDF5 file to take the clips' features from, in place of their videos."""
+        self.folder_fps: float | None = metadata.get("decode", {}).get("folder_fps")
+        """The rate of a clip that is a folder of frames; at first, that of the training."""
 
     @property
     def weights_files(self) -> dict[str, str]:
@@ -222,7 +224,7 @@ class Predictor:
             raise PipelineError(f"the choices {choices!r} are not a list of words or phrases; give them as a,b,c")
         asked = [NewClip(Path(query.video), query.start, query.end) for query in queries]
         ids = {clip: str(number) for number, clip in enumerate(dict.fromkeys(asked))}
-        reasons = self._features.store(ids, scratch)
+        reasons = self._features.store(ids, scratch, self.folder_fps)
         results: list[list[Answer] | VideoError] = [
             VideoError(f"{clip.video}: {reasons[ids[clip]]}") if ids[clip] in reasons else [] for clip in asked
         ]

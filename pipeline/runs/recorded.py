@@ -74,7 +74,7 @@ def model_of(run: dict[str, Any], workdir: Path) -> RecordedModel:
         "mode": model["mode"],
         "temperature": metrics.get("temperature", 1.0),
         "weights": metrics.get("weights"),
-        "decode": {key: settings["decode"][key] for key in ("fps", "frames")},
+        "decode": {key: value for key in ("fps", "frames", "folder_fps") if (value := settings["decode"].get(key))},
         "extractors": made_by,
         "weights_files": {
             stream: settings[stream]["weights"]

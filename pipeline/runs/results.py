@@ -2,25 +2,28 @@
 
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pipeline.caching.atomic_files import csv_text, read_json_if_whole, replacing, write_json
+from pipeline.caching.atomic_files import csv_text, json_lines, read_json_if_whole, replacing, write_json
 from pipeline.caching.outputs import Output
 from pipeline.errors import PipelineError
 from pipeline.runs.cache_usage import portable_cachedir
 from pipeline.runs.recorded import RUN_FILE, model_of, run_named
 from pipeline.runs.run import Run
 from pipeline.stages.base import Stage, closure
+from pipeline.stages.build_manifest import MISSING_VIDEO
 from pipeline.stages.catalogue import STAGE_TYPES
 from pipeline.stages.evaluate_model import EvaluateStage
 from pipeline.stages.sharded import FeaturesStage
 from pipeline.stages.train_model import MODEL_FILE, TrainStage
 
 FAILED_FILE = "failed_clips.csv"
+_EXACT_FAILED_FILE = "failed_clips.jsonl"
 HISTORY_FILE = "history.csv"
 _COPIED_FILES = dict.fromkeys(name for kind in STAGE_TYPES.values() for name in kind.published_files)
-RESULT_FILES = (RUN_FILE, FAILED_FILE, *_COPIED_FILES, HISTORY_FILE, MODEL_FILE)
+RESULT_FILES = (RUN_FILE, FAILED_FILE, *_COPIED_FILES, HISTORY_FILE, MODEL_FILE, _EXACT_FAILED_FILE)
 _EPOCH_COLUMNS = ("epoch", "loss", "val_loss", "val_accuracy", "seconds")
 
 
@@ -33,7 +36,9 @@ def named_files(run: Run) -> dict[str, Path]:
     names = [name for stage in run.publishers if stage in run.stages for name in stage.published_files]
     if names or (run.publishers and run.main.members == [run.target]):
         names.append(MODEL_FILE)
-    names = [name for name in names if not name.startswith(("table", "breakdown")) and not name.endswith("/")]
+    names = [
+        name for name in names if not name.startswith(("table", "breakdown")) and not name.endswith(("/", ".jsonl"))
+    ]
     return {Path(name).stem: folder_of(run) / name for name in names}
 
 
@@ -87,11 +92,11 @@ def _model_description(evaluation: EvaluateStage) -> dict[str, Any] | None:
     }
 
 
-def _failed_table(run: Run) -> bytes:
+def _failed_table(run: Run, as_text: Callable[..., str] = csv_text) -> bytes:
     failures = run.failures()
     videos = {clip.clip_id: clip.video for clip in run.all_clips()} if failures else {}
     rows = [(clip_id, videos[clip_id], reason, int(temporary)) for clip_id, reason, temporary in failures]
-    return csv_text(("clip_id", "video", "reason", "will_retry"), rows).encode(errors="backslashreplace")
+    return as_text(("clip_id", "video", "reason", "will_retry"), rows).encode(errors="backslashreplace")
 
 
 def _history_table(run: Run) -> bytes:
@@ -141,8 +146,9 @@ def publish(run: Run) -> None:
         with replacing(folder / name) as temporary:
             shutil.copyfile(output.folder / name, temporary)
     if not _keeps_failed_table(run):
-        with replacing(folder / FAILED_FILE) as temporary:
-            temporary.write_bytes(_failed_table(run))
+        for name, as_text in ((_EXACT_FAILED_FILE, json_lines), (FAILED_FILE, csv_text)):
+            with replacing(folder / name) as temporary:
+                temporary.write_bytes(_failed_table(run, as_text))
     if history := _history_table(run):
         with replacing(folder / HISTORY_FILE) as temporary:
             temporary.write_bytes(history)
@@ -178,8 +184,10 @@ def check_failures(run: Run) -> None:
     if too_many_failures(run):
         publish(run)
         failures = run.failures()
+        absent = any(failure.reason == MISSING_VIDEO for failure in failures)
         raise PipelineError(
             f"{len(failures):,} of {len(run.all_clips()):,} clips failed, such as {failures[0].clip_id} "
             f"({failures[0].reason}); see {run.settings.run.workdir / 'results' / FAILED_FILE}, then fix them "
             f"or raise --data-max-failed-fraction (now {run.settings.data.max_failed_fraction})"
+            + (", or pass --data-only-present to leave out the rows of missing videos" if absent else "")
         )

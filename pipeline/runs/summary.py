@@ -36,7 +36,7 @@ def summary(run: Run) -> list[str]:
     if run.goal not in ("RunAll", "Reproduce") and not run.target.published_files:
         own = [stage for stage in run.stages if stage.name == run.goal]
         return [*lines, f"{run.goal} is done, in run {run.id}. Its files:", *(f"  {_files_of(each)}" for each in own)]
-    files = [name for name in RESULT_FILES[1:] if (link / name).exists()]
+    files = [name for name in RESULT_FILES[1:] if (link / name).exists() and not name.endswith(".jsonl")]
     return [*lines, f"Results in {link}: {', '.join(files)} (run {run.settings.run.name or run.id})"]
 
 

@@ -31,6 +31,7 @@ class BlanksStage(Stage):
         self._required = ("train", "val") if for_training else ()
         kind = "single" if config.mode == "single" else "multiple"  # masking and subdivision read the same blanks
         recipe = {"settings": {"blanks": kind, "min_count": config.min_count, "required splits": list(self._required)}}
+        recipe["settings"] |= {"show_other_answers": True} if config.show_other_answers else {}
         super().__init__(context, [manifest], recipe, "" if kind == "single" else kind)
 
     def ingredients(self) -> dict[str, Any]:

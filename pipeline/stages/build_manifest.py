@@ -6,8 +6,11 @@ from typing import Any
 
 from extractors.video.messages import Failure
 from manifests import DataError
+from manifests.account import Account, some_of
 from manifests.demo import NUM_CLIPS, render_demo
 from manifests.manifest import Clip, Sentence, locate, read_annotations, whole_videos
+from manifests.video_files.listing import Listing
+from manifests.video_files.names import Kind, kind_of
 from pipeline.caching.atomic_files import digest, read_json, write_json
 from pipeline.caching.outputs import Draft, Output
 from pipeline.progress import say
@@ -19,6 +22,9 @@ from vfib_moves import renamed
 
 MISSING_VIDEO = "the file is missing"
 _LEARNT_FILE = "learnt_clips.json"
+_ACCOUNT_FILE = "account.json"
+_UNUSED_FILES = "files not used"
+_UNUSUAL_CLIPS = {Kind.GIF: "GIFs", Kind.FOLDER_OF_FRAMES: "folders of frames", Kind.IMAGE: "single images"}
 _SENTENCE_COLUMNS = ("split", "clip_id", "text", "blanked", "span")  # format 1 calls the character range a span
 
 
@@ -41,6 +47,14 @@ class TableStage(Stage):
 
     def reason(self, index: int) -> str | None:
         return self.staleness(index)
+
+    def give_account(self, account: Account, draft: Draft) -> None:
+        write_json(draft.folder / _ACCOUNT_FILE, {"lines": account.lines(), "counted": account.counted}, indent=1)
+        lines = account.lines()
+        if any(line.endswith(", ...)") for line in lines) and account.counted:
+            lines.append(f"all are named in {self.output.folder / _ACCOUNT_FILE}")
+        for line in lines:
+            say(f"BuildManifest: {line}")
 
 
 class DemoStage(TableStage):
@@ -65,21 +79,35 @@ class SentencesStage(TableStage):
         self._inputs = inputs
         recipe = {
             "table": "sentences",
-            "settings": context.settings.data.model_dump(
-                include={"all_test", "context_tracks", "encoding", "limit", "seed"}
-            ),
+            "settings": context.settings.data.model_dump(exclude={"annotations", "videos", "max_failed_fraction"}),
             "annotations": {"demo": demo.output.key} if demo else inputs.annotation_digests(),
         }
+        self._only_present = context.settings.data.only_present and not demo
+        if self._only_present:
+            recipe["videos"] = digest([list(inputs.listing), inputs.other_names])
         super().__init__(context, [demo] if demo else [], recipe, "sentences")
 
+    def check(self) -> list[str]:
+        """A file that came after the table was built, and is not read, would otherwise never be named."""
+        late = []
+        if not self.upstream and self.complete():
+            late = sorted(set(self._inputs.unused_annotations) - set(self.output.notes["unused_files"]))
+        return super().check() + ([f"BuildManifest: {_UNUSED_FILES}: {len(late):,} ({some_of(late)})"] if late else [])
+
     def make(self, draft: Draft) -> None:
-        files = self._inputs.annotation_files
-        sentences, clips = read_annotations(files, self._inputs.annotation_root, self.context.settings.data)
+        inputs, account = self._inputs, Account()
+        present = inputs.present if self._only_present else None
+        sentences, clips = read_annotations(
+            inputs.annotation_files, inputs.annotation_root, self.context.settings.data, account, present
+        )
+        account.count(_UNUSED_FILES, *inputs.unused_annotations)
+        self.give_account(account, draft)
         content = write_rows(draft.folder / "sentences.json", _SENTENCE_COLUMNS, sentences)
         write_json(draft.folder / "named_clips.json", {"columns": Clip._fields, "rows": clips})
         draft.notes.update(sentences=content, clips=digest(clips), counts=Counter(row.split for row in sentences))
         draft.notes.update(
-            learnt_from=digest([[*row, row.context] for row in sentences if row.split != "test"]),
+            learnt_from=digest([[*row, row.context, *row.other_blanks] for row in sentences if row.split != "test"]),
+            unused_files=inputs.unused_annotations,
             other_columns=list(dict.fromkeys(name for row in sentences for name, _ in row.other_columns)),
             unanswered=any(row.unanswered for row in sentences),
         )
@@ -118,44 +146,94 @@ class ClipsStage(TableStage):
 
     @property
     def videos_present(self) -> bool:
-        return bool(self._demo) or self.inputs.videos_present
+        return bool(self._demo) or self.inputs.videos_present or (self.complete() and self._others_present)
+
+    @cached_property
+    def _others_present(self) -> bool:
+        used = (clip.video for clip in self.clips if clip.video in self._others)
+        return any((self.inputs.videos / name).exists() for name in used)
+
+    @cached_property
+    def _others(self) -> Listing:
+        """Only those that the clips could mean, so that a new log or figure in the folder changes no key."""
+        if self._demo:
+            return {}
+        if not self._sentences:
+            return self.inputs.others(None)
+        named = self._sentences.named_clips() if self.inputs.other_names else []  # LSMDC's table takes a while to read
+        return self.inputs.others(clip.video for clip in named)
+
+    @cached_property
+    def _folder_fps(self) -> float:
+        return self.context.settings.decode.folder_fps or self.context.settings.decode.fps
 
     def check(self) -> list[str]:
         if self.videos_present:
             return super().check()
         self.inputs.check_videos()
+        if not self.inputs.listing and not self.complete():  # whether they are images is known once they are named
+            return super().check()
         return [f"There are no videos in {self.inputs.videos}; going on with those that the cache remembers."]
 
     def failures(self) -> list[Failure]:
         clips = self.clips if self.complete() else []
-        return [Failure(clip.clip_id, MISSING_VIDEO, False) for clip in clips if not clip.digest]
+        return [Failure(clip.clip_id, self.why_missing(clip), False) for clip in clips if not clip.digest]
+
+    def why_missing(self, clip: Clip) -> str:
+        unreadable = {} if self._demo else self.inputs.tree.unreadable
+        for folder, reason in unreadable.items():
+            if f"/{folder}" in f"/{clip.video}":
+                return f"the folder {folder} cannot be read ({reason})"
+        if unreadable and "/" not in clip.video:
+            return f"{MISSING_VIDEO}, or is in a folder that cannot be read ({some_of(unreadable)})"
+        return MISSING_VIDEO
 
     def ingredients(self) -> dict[str, Any]:
-        return self.recipe | {"named clips": self._sentences.notes()["clips"] if self._sentences else None}
+        ingredients = self.recipe | {"named clips": self._sentences.notes()["clips"] if self._sentences else None}
+        if self._others:
+            ingredients["other files"] = digest(self._others)
+        if any(kind_of(name) == Kind.FOLDER_OF_FRAMES for name in self._others):
+            ingredients["rate of the folders"] = self._folder_fps
+        return ingredients
 
     def make(self, draft: Draft) -> None:
         inputs = self.inputs
-        inputs.check_videos()
-        named = (
-            self._sentences.named_clips()
-            if self._sentences
-            else whole_videos(inputs.listing, self.context.settings.data)
-        )
+        if not (listed := inputs.listing | self._others):
+            raise inputs.no_videos_error()
+        named = self._sentences.named_clips() if self._sentences else whole_videos(listed, self.context.settings.data)
         with self.context.progress("BuildManifest", len({clip.video for clip in named}), "videos") as progress:
             seen: set[str] = set()
 
             def video_digest(name: str) -> str:
                 progress.advance(name not in seen)
                 seen.add(name)
-                return inputs.video_digest(name, trust_memory=not self.forced)
+                content = inputs.video_digest(name, trust_memory=not self.forced)
+                return digest([content, self._folder_fps]) if kind_of(name) == Kind.FOLDER_OF_FRAMES else content
 
-            clips = locate(named, inputs.listing, video_digest)
+            clips = locate(named, listed, video_digest)
+        self.give_account(self._account(clips), draft)
         if not any(clip.digest for clip in clips):
             missing = f"none of the {len(clips):,} clips, such as {clips[0].video!r},"
             raise DataError(f"{missing} is in {inputs.videos}; check --data-videos")
         write_json(draft.folder / "clips.json", {"columns": Clip._fields, "rows": clips})
         write_json(draft.folder / LISTING_FILE, {"videos": inputs.memory()})
         draft.notes.update(videos=str(inputs.videos), annotations=inputs.annotation_marks)
+
+    def _account(self, clips: list[Clip]) -> Account:
+        account, used = Account(), {clip.video for clip in clips if clip.digest}
+        for kind, what in _UNUSUAL_CLIPS.items():
+            account.count(f"clips from {what}", *sorted(name for name in used if kind_of(name) == kind))
+        if any(kind_of(name) == Kind.FOLDER_OF_FRAMES for name in used):
+            account.note(f"folders of frames are taken to have {self._folder_fps:g} a second (--decode-folder-fps)")
+        unreadable = self.inputs.tree.unreadable.items()
+        account.count("folders that cannot be read", *(f"{name} ({reason})" for name, reason in unreadable))
+        if not self.context.settings.data.limit:
+            account.count("videos that no clip uses", *(name for name in self.inputs.listing if name not in used))
+        if not self._sentences:
+            others = set(self.inputs.other_names) - used - set(self.inputs.tree.linked)
+            unused = sorted(name for name in others if name.rpartition("/")[0] + "/" not in used)
+            account.count("other files, which are clips only if a manifest names them", *unused)
+        return account
 
     @cached_property
     def clips(self) -> list[Clip]:

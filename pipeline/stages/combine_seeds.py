@@ -1,12 +1,12 @@
 """Evaluate, over several seeds: the mean and the spread of one variant's evaluations."""
 
-import csv
+import json
 import shutil
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from pipeline.caching.atomic_files import read_json, write_csv, write_json
+from pipeline.caching.atomic_files import read_json, write_both, write_json
 from pipeline.caching.outputs import Draft, Output
 from pipeline.stages.base import Stage
 from pipeline.stages.context import Context
@@ -46,12 +46,12 @@ class SeedsStage(EvaluateStage):
             _combine_blanks([folder / f"{split}.json" for folder in folders], draft.folder / f"{split}.json")
             shutil.copyfile(folders[0] / f"{split}.safetensors", draft.folder / f"{split}.safetensors")
         write_json(draft.folder / "metrics.json", metrics, indent=2)
-        table: list[list[object]] = []
-        for seed, folder in zip(self.seeds, folders, strict=True):
-            with (folder / "predictions.csv").open(encoding="utf-8", newline="") as file:
-                header, *rows = csv.reader(file)
-            table += ([*row, seed] for row in rows)
-        write_csv(draft.folder / "predictions.csv", [*header, SEED_COLUMN], table)
+        table = [
+            json.loads(line) | {SEED_COLUMN: seed}
+            for seed, folder in zip(self.seeds, folders, strict=True)
+            for line in (folder / "predictions.jsonl").read_text().splitlines()
+        ]
+        write_both(draft.folder / "predictions.csv", list(table[0]), [list(row.values()) for row in table])
 
 
 def _mean_scores(scores: list[dict[str, Any]]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from pipeline.errors import PipelineError
 from pipeline.launch import machine
 from pipeline.progress import Progress
 from pipeline.stages.base import FORCED, Stage
-from pipeline.stages.build_manifest import MISSING_VIDEO, ClipsStage
+from pipeline.stages.build_manifest import ClipsStage
 from pipeline.stages.context import Context
 from pipeline.stages.sharded import ShardedStage, failures_in
 from pipeline.stages.shards import cut_into_shards
@@ -136,7 +136,8 @@ class DecodeStage(ShardedStage):
             kept = () if wanted is None else self._stored_pictures(output)
             failed = write_frames(draft.folder / FRAMES_FILE, pool.decode(videos), kept=kept, advance=progress.advance)
             if wanted is None:
-                failed += [Failure(clip.clip_id, MISSING_VIDEO, False) for clip in shard if not clip.digest]
+                missing = (clip for clip in shard if not clip.digest)
+                failed += [Failure(clip.clip_id, self.manifest.why_missing(clip), False) for clip in missing]
             else:
                 failed += [failure for failure in failures_in(old) if failure.clip_id not in wanted]
             if not self.forced:  # frames made again after a deletion are the same frames: features stay valid

@@ -21,7 +21,7 @@ class EvaluateStage(Stage):
         "pipeline.caching.atomic_files",
     )
     uses_gpu = True
-    published_files = ("metrics.json", "predictions.csv")
+    published_files = ("metrics.json", "predictions.csv", "predictions.jsonl")
 
     def __init__(self, context: Context, settings: Settings, members: Sequence[ModelStage], detail: str) -> None:
         self.settings, self.members, self.blanks = settings, list(members), members[0].blanks

@@ -1,12 +1,18 @@
 """The user's files, as they were when the run began."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from manifests import DataConfig, DataError
-from manifests.formats.discovery import SUBTITLE_SUFFIXES, AnnotationFile, find_annotations, walk
-from manifests.video_files.listing import Listing, list_videos, video_digest
+from manifests.formats.discovery import all_paths, find_annotations, unused_files
+from manifests.formats.reading import AnnotationFile
+from manifests.formats.subtitles import SUBTITLE_SUFFIXES
+from manifests.video_files.finder import VideoFinder
+from manifests.video_files.listing import Listing, list_others, list_videos, other_names, video_digest
+from manifests.video_files.names import Kind, kind_of
+from manifests.video_files.tree import Tree, scan
 from pipeline.caching.atomic_files import digest, file_digest, read_json
 from pipeline.caching.outputs import stored_outputs
 
@@ -17,13 +23,14 @@ class Inputs:
     def __init__(self, config: DataConfig, cachedir: Path) -> None:
         self._config, self._cachedir = config, cachedir
         self._digests: dict[str, str] = {}
+        self._others: Listing = {}
 
     @cached_property
     def annotations(self) -> Path | None:
         """None for a folder of videos without annotations."""
         videos = self._config.videos
-        if self._config.annotations is None and videos and next(walk(videos, SUBTITLE_SUFFIXES), None):
-            return videos
+        if self._config.annotations is None and videos:
+            return videos if any(name.lower().endswith(SUBTITLE_SUFFIXES) for name in self.tree.files) else None
         return self._config.annotations
 
     @cached_property
@@ -33,13 +40,15 @@ class Inputs:
 
     @cached_property
     def annotation_files(self) -> list[AnnotationFile]:
-        return find_annotations(self.annotations) if self.annotations else []
+        return find_annotations(self.annotations, self._config) if self.annotations else []
+
+    @cached_property
+    def unused_annotations(self) -> list[str]:
+        return unused_files(self.annotations, self.annotation_files) if self.annotations else []
 
     def annotation_digests(self) -> dict[str, str]:
-        return {
-            file.path.relative_to(self.annotation_root).as_posix(): file_digest(file.path)
-            for file in self.annotation_files
-        }
+        paths = all_paths(self.annotation_files)
+        return {path.relative_to(self.annotation_root).as_posix(): file_digest(path) for path in paths}
 
     @cached_property
     def annotation_marks(self) -> list[str]:
@@ -51,8 +60,17 @@ class Inputs:
         return self._config.videos or self.annotation_root
 
     @cached_property
+    def tree(self) -> Tree:
+        return scan(self.videos)
+
+    @cached_property
     def _found(self) -> Listing:
-        return list_videos(self.videos)
+        return list_videos(self.videos, self.tree)
+
+    @cached_property
+    def other_names(self) -> list[str]:
+        """Of the images and other files that are clips only if a name asks for them."""
+        return other_names(self.tree)
 
     @property
     def videos_present(self) -> bool:
@@ -61,39 +79,60 @@ class Inputs:
     @cached_property
     def listing(self) -> Listing:
         """The videos on disk or, if all are gone, as the cache last listed them: features are enough to train on."""
-        return self._found or {name: (size, modified) for name, (size, modified, _) in self._remembered.items()}
+        return self._found or self._last_listed(usual=True)
 
     @cached_property
     def listing_digest(self) -> str:
         return digest(self.listing)
 
+    def others(self, references: Iterable[str] | None) -> Listing:
+        """As `listing`, for the other files and the folders of frames that these names could mean."""
+        found = list_others(self.videos, self.tree, references) if self.other_names else {}
+        found = found or ({} if self.videos_present else self._last_listed(usual=False))
+        self._others |= found
+        return found
+
+    def present(self, references: set[str]) -> set[str]:
+        self.check_videos()
+        finder = VideoFinder(self.listing | self.others(references), self.video_digest)
+        return set(filter(finder.find, references))
+
+    def _last_listed(self, *, usual: bool) -> Listing:
+        known = self._remembered.items()
+        return {name: (size, time) for name, (size, time, _) in known if (kind_of(name) == Kind.VIDEO) == usual}
+
     def check_videos(self) -> None:
-        if not self.listing:
-            problem = "holds no videos" if self.videos.is_dir() else "is not a folder"
-            problem = problem if self.videos.exists() else "does not exist"
-            raise DataError(f"{self.videos} {problem}; set --data-videos to the folder of the clips")
+        if not (self._found or self._remembered or self.other_names):
+            raise self.no_videos_error()
+
+    def no_videos_error(self) -> DataError:
+        problem = "holds no videos" if self.videos.is_dir() else "is not a folder"
+        problem = problem if self.videos.exists() else "does not exist"
+        for name, reason in self.tree.unreadable.items():
+            return DataError(f"{self.videos / name} cannot be read ({reason}), and no videos were found elsewhere")
+        return DataError(f"{self.videos} {problem}; set --data-videos to the folder of the clips")
 
     def video_digest(self, name: str, trust_memory: bool = True) -> str:
         """Remembered by size and modification time."""
         if name not in self._digests:
             *version, known = self._remembered.get(name, (None, None, None))
-            if known and tuple(version) == self.listing[name] and (trust_memory or not self.videos_present):
+            now = self._others.get(name) or self.listing[name]
+            if known and tuple(version) == now and (trust_memory or not (self.videos / name).exists()):
                 self._digests[name] = known
             else:
                 try:
                     self._digests[name] = video_digest(self.videos / name)
                 except OSError:  # decoding will list it with the reason
-                    return digest(self.listing[name])
+                    return digest(now)
         return self._digests[name]
 
     def memory(self) -> dict[str, list[Any]]:
         """Each video's size, time and digest, which spare the next run from reading it again."""
+        listed = self.listing | self._others
         kept = {
-            name: known
-            for name, (*version, known) in self._remembered.items()
-            if tuple(version) == self.listing.get(name)
+            name: known for name, (*version, known) in self._remembered.items() if tuple(version) == listed.get(name)
         }
-        return {name: [*version, self._digests.get(name) or kept.get(name)] for name, version in self.listing.items()}
+        return {name: [*version, self._digests.get(name) or kept.get(name)] for name, version in listed.items()}
 
     @cached_property
     def _remembered(self) -> dict[str, list[Any]]:

@@ -35,9 +35,11 @@ FeatureFiles = Mapping[str, Sequence[Path]]
 
 def examples(rows: Sequence[BlankSentence], split: str, mode: str) -> Examples:
     chosen = [(number, row) for number, row in enumerate(rows) if row.split == split]
-    questions = [
-        question for number, row in chosen for question in ask(row.pieces(), row.clip_id, number, mode, row.context)
-    ]
+    questions = []
+    for number, row in chosen:
+        pieces, asked = row.all_pieces()
+        each = ask(pieces, row.clip_id, number, mode, row.context)
+        questions += [each[blank] for blank in asked]
     return Examples(questions, [answer for _, row in chosen for answer in row.answers()])
 
 

@@ -9,13 +9,13 @@ from typing import Any
 import safetensors.numpy
 
 from manifests.text.blanks import BlankSentence
-from manifests.text.words import fold
+from manifests.text.words import BLANK_MARK, fold
 from models.methods.base import torch_threads
 from models.methods.fitting import seed_everything
 from models.metrics.ensemble import fit_ensemble
 from models.metrics.evaluation import evaluate
 from models.metrics.phrases import exact_match, token_f1
-from pipeline.caching.atomic_files import FORMAT, one_cell, write_csv, write_json
+from pipeline.caching.atomic_files import FORMAT, one_cell, write_both, write_json
 from pipeline.config.settings import Settings
 from pipeline.stages.context import Context
 from pipeline.stages.decode_clips import Frames
@@ -23,8 +23,6 @@ from pipeline.stages.given_model import GivenModel
 from pipeline.stages.learning import FeatureFiles, examples, load_models, open_bank
 from pipeline.stages.prediction_table import CSV_COLUMNS, carried_names
 from vfib_moves import renamed
-
-BLANK_MARK = "_____"
 
 
 @renamed(facts="description")
@@ -76,7 +74,7 @@ def evaluate_methods(
                 "clip_id": [row.clip_id for row in sentences],
                 "number": [question.sentence for question in held_out.questions],
                 "sentence": [BLANK_MARK.join(row.pieces()) for row in sentences],
-                "blank": [at + 1 for row in rows if row.split == split for at in range(len(row.char_ranges))],
+                "blank": [at + 1 for row in rows if row.split == split for at in row.all_pieces()[1]],
                 "answer": held_out.answers,
                 "frequency": [frequency[answer] for answer in held_out.answers],
                 "has_video": [bank.shows_video and row.clip_id not in failed for row in sentences],
@@ -105,7 +103,7 @@ def evaluate_methods(
         },
         indent=2,
     )
-    write_csv(folder / "predictions.csv", [*CSV_COLUMNS, *carried.values()], table)
+    write_both(folder / "predictions.csv", [*CSV_COLUMNS, *carried.values()], table)
 
 
 def _phrase_scores(predictions: list[str], answers: list[str], rows: list[BlankSentence]) -> dict[str, float]:

@@ -4,7 +4,7 @@ import hashlib
 from collections import defaultdict
 
 from manifests.manifest import Clip
-from manifests.video_files.finder import without_suffix
+from manifests.video_files.names import without_suffix
 
 
 def cut_into_shards(clips: list[Clip], average_clips: int) -> list[list[Clip]]:
@@ -15,7 +15,7 @@ def cut_into_shards(clips: list[Clip], average_clips: int) -> list[list[Clip]]:
     """
     by_name: dict[str, list[Clip]] = defaultdict(list)
     for clip in clips:
-        by_name[without_suffix(clip.video.rpartition("/")[2])].append(clip)
+        by_name[without_suffix(clip.video.rstrip("/").rpartition("/")[2])].append(clip)
     shards: list[list[Clip]] = [[]]
     for name in sorted(by_name):
         shards[-1] += by_name[name]

@@ -81,7 +81,8 @@ class ReportStage(Stage):
         (draft.folder / PREDICTIONS_FOLDER).mkdir()
         for evaluation in self.evaluations:
             target = draft.folder / PREDICTIONS_FOLDER / file_name_of(evaluation.detail)
-            shutil.copyfile(evaluation.output.folder / "predictions.csv", target)
+            for ending in (".csv", ".jsonl"):
+                shutil.copyfile(evaluation.output.folder / f"predictions{ending}", target.with_suffix(ending))
         write_report(contents, draft.folder)
         draft.notes["verdict"] = verdict(contents)
         if file_digest(_TEMPLATE) != self.recipe["template"]:

@@ -7,29 +7,11 @@ import unicodedata
 import openpyxl
 import pytest
 
-from manifests import BlanksConfig, DataConfig, DataError
-from manifests.formats.discovery import find_annotations
-from manifests.manifest import read_annotations
+from manifests import BlanksConfig, DataError
 from manifests.text.blanks import build_blanks
+from pipeline.stages.learning import examples
+from tests.helpers.annotations import account_of, blanks, read, write
 from tests.helpers.programs import ROOT
-
-
-def read(path, **settings):
-    root = path if path.is_dir() else path.parent
-    return read_annotations(find_annotations(path), root, DataConfig(**settings))
-
-
-def write(path, text, encoding="utf-8"):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(text.encode(encoding))
-    return path
-
-
-def blanks(path):
-    return [
-        (row.split, row.clip_id, *row.pieces(), *row.answers()) for row in build_blanks(read(path)[0], BlanksConfig())
-    ]
-
 
 CLIP, TIMES = "0001_Film_00.00.01.000-00.00.03.500", "00.00.01.000\t00.00.03.500\t" * 2
 
@@ -134,10 +116,17 @@ def test_json_lines_and_workbooks_read_like_csv(tmp_path):
 
 
 def test_another_encoding_is_refused_until_it_is_named(tmp_path):
-    path = write(tmp_path / "clips.csv", CLEAN, "utf-16")
+    path = write(tmp_path / "clips.csv", CLEAN, "utf-16-be")
     with pytest.raises(DataError, match=r"clips\.csv is not utf-8.*--data-encoding"):
         read(path)
-    assert_is_the_clean_manifest(path, encoding="utf-16")
+    assert_is_the_clean_manifest(path, encoding="utf-16-be")
+    assert_is_the_clean_manifest(write(path, CLEAN, "utf-32"), encoding="utf-32")
+
+
+@pytest.mark.parametrize("saved_as", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("named", ["utf-8", "cp1252"])
+def test_a_byte_order_mark_overrules_the_setting(saved_as, named, tmp_path):
+    assert_is_the_clean_manifest(write(tmp_path / "clips.csv", CLEAN, saved_as), encoding=named)
 
 
 @pytest.mark.parametrize(
@@ -166,68 +155,52 @@ def test_a_bad_manifest_names_its_line_and_the_cause(text, message, tmp_path):
         read(write(tmp_path / "clips.csv", text))
 
 
-def test_a_malformed_fib_row_names_its_line(tmp_path):
-    write(tmp_path / "x_training_FIB.csv", f"{CLIP}\t{TIMES}A b.\tA _____.\tb\n{CLIP}\tA b.\n")
-    with pytest.raises(DataError, match="line 2: 2 tab-separated columns, expected 8"):
+def test_a_fib_file_of_another_layout_is_refused(tmp_path):
+    write(tmp_path / "x_training_FIB.csv", f"{CLIP}\tA b.\n")
+    with pytest.raises(DataError, match="line 1: 2 tab-separated columns, expected 8"):
         read(tmp_path)
 
 
-SRT = """1
-00:00:01,000 --> 00:00:04,500
-{\\an8}<i>A dog</i> runs
-<font color="red">home.</font>
-
-2
-00:00:04,000 --> 00:00:05,000
-- Salt &amp; pepper
-
-3
-00:00:09,000 --> 00:00:12,000
-♪ ♪
-"""
-VTT = """WEBVTT
-
-NOTE made by hand
-
-00:01.000 --> 00:04.500 align:start
-<v Narrator>A dog <00:02.000><c.loud>runs</c>
-home.
-
-second cue
-00:04.000 --> 00:05.000
-Salt &amp; pepper
-"""
+ODD_ROWS = [
+    ("A man walks.", "A _____ walks.", "man"),
+    ("The Man meets a woman.", "The Man meets a woman.", "man"),
+    ("A man meets a man.", "A _____ meets a _____.", "man"),
+    ("A dog barks.", "A dog barks.", "cat"),
+    ("A dog barks.", "A _____ barks.", ""),
+    ("A dog\tbarks.", "A _____\tbarks.", "dog"),
+    ("A cat naps.", "A _____ naps.", "cat"),
+]
+LAYOUTS = {
+    "x_{}_FIB.csv": ("", f"{CLIP}\t{TIMES}{{0}}\t{{1}}\t{{2}}\n"),
+    "x_FIB_{}.csv": ("key\tsentence\tblank_sentence\tanswer\n", f"{CLIP}\t{{0}}\t{{1}}\t{{2}}\n"),
+    "{}.tsv": ("video_id\tquestion\tanswer\n", f"{CLIP}\t{{1}}\t{{2}}\n"),
+}
 
 
-@pytest.mark.parametrize(
-    "files",
-    [
-        {"film.srt": SRT},
-        {"film.en.srt": "\ufeff" + SRT.replace("\n", "\r\n")},
-        {"film.vtt": VTT},
-        {"film.srt": SRT, "film.vtt": VTT},
-    ],
-    ids=" ".join,
-)
-def test_each_cue_is_a_clip_without_markup_and_at_least_two_seconds_long(files, tmp_path):
-    for name, text in files.items():
-        write(tmp_path / "season 1" / name, text)
-    assert [(row.clip_id, row.text) for row in read(tmp_path)[0]] == [
-        ("season 1/film@1.000-4.500", "A dog runs home."),
-        ("season 1/film@3.500-5.500", "Salt & pepper"),
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_no_row_of_the_benchmark_stops_a_run_or_leaves_the_denominator(name, tmp_path):
+    header, line = LAYOUTS[name]
+    for split in ("train", "val"):
+        write(tmp_path / name.format(split), header + "".join(line.format(*row) for row in ODD_ROWS))
+    asked = [("A ", " walks.", "man"), ("The ", " meets a woman.", "man"), ("A ", " meets a _____.", "man")]
+    last, found = ("A ", " naps.", "cat"), blanks(tmp_path)
+    assert [row[2:] for row in found if row[0] == "train"] == [*asked, last]
+    assert [row[2:] for row in found if row[0] == "val"] == [*asked, *[("", "", "<unreadable>")] * 3, last]
+    assert "in which the answer was blanked: 2 (" in account_of(tmp_path)
+    assert "count as wrong or are left out of training: 6 (" in account_of(tmp_path)
+
+
+def test_a_rows_other_blanks_stay_open_unless_their_answers_are_asked_for(tmp_path):
+    sentences, _ = read(write(tmp_path / "a.csv", "video,sentence,answer\na,A _____ eats _____.,dog|meat\n"))
+    hidden = build_blanks(sentences, BlanksConfig(), required=())
+    assert [row.pieces() for row in hidden] == [("A ", " eats _____."), ("A _____ eats ", ".")]
+    questions, answers = examples(hidden, "train", "single")
+    assert [(question.fragments(), answer) for question, answer in zip(questions, answers, strict=True)] == [
+        (("A ", " eats  ."), "dog"),
+        (("A   eats ", "."), "meat"),
     ]
-
-
-@pytest.mark.parametrize(("name", "film"), [("rocky.ii", "rocky.ii"), ("day.one.eng.sdh", "day.one"), ("a.pt-BR", "a")])
-def test_only_a_language_is_taken_off_a_tracks_name(name, film, tmp_path):
-    assert {clip.video for clip in read(write(tmp_path / f"{name}.srt", SRT))[1]} == {film}
-
-
-def test_a_track_or_cue_that_cannot_be_read_is_not_dropped_in_silence(tmp_path):
-    with pytest.raises(DataError, match=r"film\.srt holds no cues"):
-        read(write(tmp_path / "film.srt", ""))
-    with pytest.raises(DataError, match=r"film\.srt: a cue's times"):
-        read(write(tmp_path / "film.srt", SRT.replace("00:00:05,000", "later")))
+    shown = build_blanks(sentences, BlanksConfig(show_other_answers=True), required=())
+    assert [row.pieces() for row in shown] == [("A ", " eats meat."), ("A dog eats ", ".")]
 
 
 @pytest.mark.parametrize(("name", "count"), [("captions.csv", 4), ("spans.tsv", 3), ("blanks.jsonl", 5)])

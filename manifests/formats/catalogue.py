@@ -1,0 +1,56 @@
+"""Every annotation format. A new one is a file with its reader, a row here, and its name in `DataConfig.format`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from manifests.formats import activitynet, fiber, lsmdc, msrvtt, msvd, plain, subtitles, tgif, vatex
+from manifests.formats.reading import AnnotationFile, Reading
+from manifests.formats.rows import Row
+
+
+class Format(NamedTuple):
+    name: str
+    """As `--data-format` has it."""
+    read: Callable[[AnnotationFile, Reading], list[Row]]
+    suffixes: tuple[str, ...] = ()
+    mark: bytes = b""
+    """A pattern that is found near the start of its files. Without one, `discovery` knows them by their names."""
+    companions: Callable[[Path], list[Path]] = lambda path: []
+    """The further files that the reader opens."""
+
+
+def _read_lsmdc(file: AnnotationFile, reading: Reading) -> list[Row]:
+    encoding, account = reading.config.encoding, reading.account
+    rows = lsmdc.read_lsmdc(
+        file.path, encoding, with_blanks=file.kind == "fib", whole_split=file.split, account=account
+    )
+    lsmdc.check_mostly_readable(rows, file.path)
+    return rows
+
+
+def _read_manifest(file: AnnotationFile, reading: Reading) -> list[Row]:
+    config = reading.config
+    renames = config.renames | ({"split": ""} if config.all_test else {})
+    return plain.read_manifest(
+        file.path, config.encoding, whole_split=file.split, renames=renames, account=reading.account
+    )
+
+
+def _read_track(file: AnnotationFile, reading: Reading) -> list[Row]:
+    return subtitles.read_track(file.path, reading.root, reading.config.encoding, reading.account)
+
+
+FORMATS = {
+    "fib": Format("lsmdc", _read_lsmdc),
+    "captions": Format("lsmdc-captions", _read_lsmdc),
+    "manifest": Format("manifest", _read_manifest),
+    "track": Format("subtitles", _read_track),
+    "fiber": Format("fiber", fiber.read, (".json",), fiber.MARK),
+    "vatex": Format("vatex", vatex.read, (".json",), vatex.MARK),
+    "msrvtt": Format("msrvtt", msrvtt.read, (".json",), msrvtt.MARK),
+    "activitynet": Format("activitynet", activitynet.read, (".json",), activitynet.MARK),
+    "msvd": Format("msvd", msvd.read, (".csv", ".txt"), msvd.MARK, msvd.companions),
+    "tgif": Format("tgif", tgif.read, (".tsv",), tgif.MARK, tgif.companions),
+}
+"""By the `kind` of an annotation file."""

@@ -1,0 +1,103 @@
+"""Which of a table's columns is which."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from manifests.errors import DataError
+
+# The first name that a file has is used. Those before and after our own are the repacks' names.
+_COLUMN_NAMES = {
+    "video": ("video", "key", "video_id"),
+    "sentence": ("blank_sentence", "question", "sentence", "caption"),
+    "start": ("start", "start_time", "starttime", "begin", "clip_start", "t_start", "onset"),
+    "end": ("end", "end_time", "endtime", "stop", "clip_end", "t_end"),
+    "duration": ("duration",),
+    "split": ("split",),
+    "answer": ("answer",),
+    "accepted": ("accepted", "accepted_answers"),
+    "context": ("context",),
+}
+_IN_SECONDS = re.compile(r"_?[(\[_](s|secs?|seconds)[)\]]?$")
+_LIKE_A_TIME = {
+    "start": r"(?<![a-z])(t?start|begin|onset)(?![a-z])|^(offset|from|t0|timestamps?|time_?code|segment|span)$",
+    "end": r"(?<![a-z])(end|stop|finish)(?![a-z])|^(offset|to|t1|duration(?![a-z]).*)$",
+}
+OTHER = "other:"
+"""Stands before the name of a column that vfib does not read itself."""
+
+Renames = Mapping[str, str]
+"""`--data-columns`: the user's name for each of our columns, or an empty one for a column that the table lacks."""
+
+
+class Header(NamedTuple):
+    names: list[str]
+    """As the file has them."""
+    positions: dict[str, int]
+    """Of each column, by our name for it."""
+    is_repack: bool
+    """Whether it is that of an LSMDC repack."""
+
+    def describe(self) -> str:
+        read = [
+            column if self.names[at].lower() == column else f"{self.names[at]} as {column}"
+            for column, at in self.positions.items()
+            if not column.startswith(OTHER)
+        ]
+        carried = [column.removeprefix(OTHER) for column in self.positions if column.startswith(OTHER)]
+        return f"columns read: {', '.join(read)}" + (f"; only carried along: {', '.join(carried)}" if carried else "")
+
+
+def _simplest(name: str) -> str:
+    return "_".join(name.lower().split())
+
+
+def header_of(cells: Iterable[str], where: str, renames: Renames) -> Header | None:
+    """None if this row is not the header."""
+    given = [cell.strip().strip('"') for cell in cells]
+    exact = list(map(_simplest, given))
+    taken = set(map(_simplest, renames.values()))
+    names = [name if name in taken else _IN_SECONDS.sub("", name) for name in exact]
+    found: dict[str, str] = {}
+    for column, choices in _COLUMN_NAMES.items():
+        if column in renames:
+            choices = (_simplest(renames[column]),)
+        elif column == "end" and found.get("start") == "onset":
+            choices = (*choices, "offset")
+        if name := next((name for name in choices if name in names and (column in renames or name not in taken)), ""):
+            found[column] = name
+    if not {"video", "sentence"} <= found.keys():
+        return None
+    if "duration" not in renames and ("start" not in found or "end" in found):
+        found.pop("duration", None)  # then it is the length of the video, or says nothing new
+    is_repack = found["video"] == "key" or sorted(names) == ["answer", "question", "video_id"]
+    _check(found, names, given, where, renames)
+    if found["video"] != "key":  # that repack's clips are already cut
+        _check_for_unread_times(found, names, where, renames)
+    positions = {column: names.index(name) for column, name in found.items()}
+    for at, cell in enumerate(given):
+        if names[at] and at not in positions.values():
+            positions[f"{OTHER}{cell} (column {at + 1})" if OTHER + cell in positions else OTHER + cell] = at
+    return Header(given, positions, is_repack and "answer" in found)
+
+
+def _check(found: dict[str, str], names: list[str], given: list[str], where: str, renames: Renames) -> None:
+    for name in found.values():
+        if names.count(name) > 1:
+            raise DataError(f"{where}: two columns are named {name!r}; rename one")
+    for column, name in renames.items():
+        if name and column not in found:
+            raise DataError(f"{where}: --data-columns names {name!r}, but the columns are {', '.join(given)}")
+
+
+def _check_for_unread_times(found: dict[str, str], names: list[str], where: str, renames: Renames) -> None:
+    """Otherwise whole films would become the clips."""
+    settled = {*found, *renames, *(["end"] if "duration" in found else [])}
+    for column, pattern in _LIKE_A_TIME.items():
+        for name in names if column not in settled else ():
+            only_a_length = name.startswith("duration") and "start" not in found
+            if re.search(pattern, name) and name not in found.values() and not only_a_length:
+                raise DataError(
+                    f"{where}: the column {name!r} would be ignored; if it has seconds, name it in --data-columns as "
+                    f"start, end or duration, and if it is no time of the clip, pass --data-columns start=,end="
+                )

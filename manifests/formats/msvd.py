@@ -1,0 +1,72 @@
+"""MSVD: `video_corpus.csv` or `AllVideoDescriptions.txt`. The clips are already cut, and named `ID_START_END`."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from manifests.account import Account
+from manifests.errors import DataError
+from manifests.formats.reading import AnnotationFile, Reading, caption_rows
+from manifests.formats.rows import Row, numbered_lines, read_text
+
+MARK = rb"\A\W*VideoID\W+Start\W+End\W.*Description|(?m:^[\w-]{11}_\d+_\d+ (?!vid\d+\s*$)\S)"
+_COLUMNS = ("VideoID", "Start", "End", "Language", "Description")
+_LAST_TRAINING_CLIP, _LAST_VALIDATION_CLIP = 1200, 1300
+
+
+def companions(path: Path) -> list[Path]:
+    """It numbers the 1,970 distributed clips, and the usual split goes by those numbers."""
+    return [mapping] if (mapping := path.with_name("youtube_mapping.txt")).is_file() else []
+
+
+def read(file: AnnotationFile, reading: Reading) -> list[Row]:
+    path, encoding, account = file.path, reading.config.encoding, reading.account
+    splits = {name: split for mapping in companions(path) for name, split in _splits(mapping, encoding)}
+    rows = []
+    for where, clip, text in (
+        _table(path, encoding, account) if path.suffix.lower() == ".csv" else _lines(path, encoding)
+    ):
+        if splits and clip not in splits:
+            account.count("rows left out, since youtube_mapping.txt lacks their clip", where)
+        else:
+            rows += caption_rows(where, clip, text, account, split=splits.get(clip))
+    return rows
+
+
+def _lines(path: Path, encoding: str) -> Iterator[tuple[str, str, str]]:
+    for number, line in numbered_lines(path, encoding):
+        if not line.startswith("#"):
+            clip, *words = line.split()
+            yield f"{path.name} line {number}", clip, " ".join(words)
+
+
+def _table(path: Path, encoding: str, account: Account) -> Iterator[tuple[str, str, str]]:
+    reader = csv.DictReader(io.StringIO(read_text(path, encoding)), restval="", restkey="")
+    header = reader.fieldnames or ()
+    if lacking := [name for name in _COLUMNS if name not in header]:
+        raise DataError(f"{path} has no column {lacking[0]} between commas; get it again, or check --data-format")
+    account.note(f"columns read: {', '.join(_COLUMNS)}; not used: {', '.join(sorted({*header} - {*_COLUMNS}))}")
+    try:
+        for cells in reader:
+            where = f"{path.name} line {reader.line_num}"
+            if cells["Language"].strip().lower() != "english":
+                account.count("rows left out, since they are not in English", where)
+            elif any(cells.get("", ())):
+                account.count("rows left out for more cells than the header has", where)
+            else:
+                start, end = (cells[name].strip().removesuffix(".0") for name in ("Start", "End"))
+                yield where, f"{cells['VideoID'].strip()}_{start}_{end}", cells["Description"]
+    except csv.Error as error:
+        raise DataError(f"{path} line {reader.line_num}: {error}; get the file again") from None
+
+
+def _splits(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
+    for number, line in numbered_lines(path, encoding):
+        if not (match := re.fullmatch(r"\s*(\S+)\s+[a-z]*(\d+)\s*", line)):
+            raise DataError(
+                f"{path} line {number} is not a clip's name and its number, such as vid12; fix or remove it"
+            )
+        clip = int(match[2])
+        yield match[1], "train" if clip <= _LAST_TRAINING_CLIP else "val" if clip <= _LAST_VALIDATION_CLIP else "test"

@@ -1,0 +1,59 @@
+"""What every reader is given, and what those of published data sets share."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from manifests.account import Account
+from manifests.config import DataConfig
+from manifests.errors import DataError
+from manifests.formats.rows import Row, make_rows, read_text
+from manifests.text.words import BLANK
+
+_Content = TypeVar("_Content")
+
+
+class AnnotationFile(NamedTuple):
+    path: Path
+    kind: str
+    """A key of `FORMATS`, such as `fib`, `manifest` or `track`."""
+    split: str | None = None
+
+
+class Reading(NamedTuple):
+    root: Path
+    config: DataConfig
+    account: Account
+
+
+class Entry(BaseModel, extra="allow", coerce_numbers_to_str=True):
+    """An object of a JSON file. Keys that no field reads are kept, so that they can be named."""
+
+
+def read_json(path: Path, reading: Reading, layout: type[_Content]) -> _Content:
+    try:
+        return TypeAdapter(layout).validate_json(read_text(path, reading.config.encoding))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = "".join(f"[{step!r}]" for step in problem["loc"])
+        raise DataError(f"{path}{place}: {problem['msg']}; get the file again, or check --data-format") from None
+
+
+def note_keys(entries: Iterable[Entry], account: Account) -> None:
+    used: dict[str, Any] = {}
+    unused: dict[str, Any] = {}
+    for entry in entries:
+        used |= dict.fromkeys(sorted(entry.model_fields_set - (entry.model_extra or {}).keys()))
+        unused |= entry.model_extra or {}
+    account.note(f"keys read: {', '.join(used)}" + (f"; not used: {', '.join(unused)}" if unused else ""))
+
+
+def caption_rows(where: str, video: str, text: str, account: Account, **fields: Any) -> list[Row]:
+    """One row or none. A published file is not the user's to mend, so a bad row is counted and does not stop a run."""
+    try:
+        return [row._replace(**fields) for row in make_rows(where, video, BLANK.sub(" ", text))]
+    except DataError:
+        account.count("rows left out for an empty name, or an empty or overlong sentence", where)
+        return []
