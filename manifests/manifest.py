@@ -120,7 +120,8 @@ def _read_rows(files: list[AnnotationFile], reading: Reading) -> list[Row]:
     if dialogue:
         rows = with_dialogue(rows, dialogue, reading)
     if not rows:
-        raise DataError(f"{files[0].path} holds no sentences; add some")
+        why = "; ".join(reading.account.counted) or "add some"
+        raise DataError(f"{files[0].path} holds no sentences; {why}")
     if len({row.unanswered for row in rows if row.split == "test"}) > 1:
         odd = next(row for row in rows if row.unanswered)
         raise DataError(

@@ -14,6 +14,7 @@ from manifests.text.words import BLANK, BLANK_MARK
 
 UNREADABLE = "<unreadable>"
 """The answer of a row that gives no question. Such rows are kept out of training, so no method can get one right."""
+_TIME = re.compile(r"\s*\d+([.:,]\d+)+\s*")
 
 
 def read_lsmdc(
@@ -22,6 +23,7 @@ def read_lsmdc(
     """Rows of a FIB file or a caption file. The clips are already cut, so the four times are not applied."""
     account, expected = account or Account(), 8 if with_blanks else 6
     lines = {f"{path.name} line {at}": split_tabs(line.rstrip()) for at, line in numbered_lines(path, encoding)}
+    lines = _without_titles(lines, account)
     account.note("not using the four times, since the clips are already cut")
     unanswered = sum(len(cells) in (6, 7) and bool(BLANK.search(cells[-1])) for cells in lines.values())
     if with_blanks and whole_split == "test" and unanswered > len(lines) / 2:
@@ -40,6 +42,16 @@ def read_lsmdc(
         else:
             rows += caption_rows(where, cells[0], cells[5], account)
     return rows
+
+
+def _without_titles(lines: dict[str, list[str]], account: Account) -> dict[str, list[str]]:
+    """A title or a header, which has no times, must not add to the denominator."""
+    timed = {where: cells for where, cells in lines.items() if any(map(_TIME.fullmatch, cells[1:5]))}
+    if len(timed) <= len(lines) / 4:
+        return lines
+    kept = {where: cells for where, cells in lines.items() if where in timed or any(map(BLANK.search, cells))}
+    account.count("lines left out, since they have neither times nor a blank", *(at for at in lines if at not in kept))
+    return kept
 
 
 def benchmark_row(where: str, clip: str, blanked: str, answer: str, sentence: str, account: Account) -> Row:

@@ -28,7 +28,7 @@ def read(file: AnnotationFile, reading: Reading) -> list[Row]:
     content = read_json(file.path, reading, _File)
     note_keys([*content.videos, *content.sentences], reading.account)
     videos, rows = {video.video_id: video for video in content.videos}, []
-    if odd := next((video for video in content.videos if video.split not in SPLIT_NAMES), None):
+    if odd := next((video for video in content.videos if video.split.strip().lower() not in SPLIT_NAMES), None):
         raise DataError(f"{file.path}: the split of {odd.video_id} is {odd.split!r}, not train, validate or test")
     for number, caption in enumerate(content.sentences, start=1):
         where = f"{file.path.name} sentence {number}"
@@ -41,7 +41,7 @@ def read(file: AnnotationFile, reading: Reading) -> list[Row]:
             video.video_id,
             caption.caption,
             reading.account,
-            split=SPLIT_NAMES[video.split],
+            split=SPLIT_NAMES[video.split.strip().lower()],
             other_columns=carried,
         )
     return rows

@@ -11,7 +11,10 @@ from manifests.errors import DataError
 from manifests.formats.reading import AnnotationFile, Reading, caption_rows
 from manifests.formats.rows import Row, numbered_lines, read_text
 
-MARK = rb"\A\W*VideoID\W+Start\W+End\W.*Description|(?m:^[\w-]{11}_\d+_\d+ (?!vid\d+\s*$)\S)"
+MARK = (
+    rb"(?i:\A(?=[^\r\n]*\bVideoID\b)(?=[^\r\n]*\bLanguage\b)[^\r\n]*\bDescription\b)"
+    rb"|(?:\A\W*|[\r\n])[\w-]{11}_\d+_\d+ (?!vid\d+\s*(?:[\r\n]|\Z))\S"
+)
 _COLUMNS = ("VideoID", "Start", "End", "Language", "Description")
 _LAST_TRAINING_CLIP, _LAST_VALIDATION_CLIP = 1200, 1300
 
@@ -43,10 +46,13 @@ def _lines(path: Path, encoding: str) -> Iterator[tuple[str, str, str]]:
 
 
 def _table(path: Path, encoding: str, account: Account) -> Iterator[tuple[str, str, str]]:
-    reader = csv.DictReader(io.StringIO(read_text(path, encoding)), restval="", restkey="")
-    header = reader.fieldnames or ()
+    text = read_text(path, encoding)
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)  # a spreadsheet may have saved it again
+    reader = csv.DictReader(io.StringIO(text), restval="", restkey="", delimiter=delimiter, skipinitialspace=True)
+    spelling = {name.lower(): name for name in _COLUMNS}
+    header = reader.fieldnames = [spelling.get(name.strip().lower(), name) for name in reader.fieldnames or ()]
     if lacking := [name for name in _COLUMNS if name not in header]:
-        raise DataError(f"{path} has no column {lacking[0]} between commas; get it again, or check --data-format")
+        raise DataError(f"{path} has no column {lacking[0]}; get the file again, or check --data-format")
     account.note(f"columns read: {', '.join(_COLUMNS)}; not used: {', '.join(sorted({*header} - {*_COLUMNS}))}")
     try:
         for cells in reader:

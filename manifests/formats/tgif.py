@@ -20,8 +20,10 @@ def read(file: AnnotationFile, reading: Reading) -> list[Row]:
     }
     for number, line in numbered_lines(file.path, encoding):
         where, (url, *text) = f"{file.path.name} line {number}", split_tabs(line.strip())
-        if splits and url not in splits:
+        if len(text) > 1 or "://" not in url:
+            reading.account.count("rows left out, since they are not a URL and a sentence", where)
+        elif splits and url not in splits:
             reading.account.count("rows left out, since no file in splits/ lists them", where)
         else:
-            rows += caption_rows(where, url.rpartition("/")[2], " ".join(text), reading.account, split=splits.get(url))
+            rows += caption_rows(where, url.rpartition("/")[2], "".join(text), reading.account, split=splits.get(url))
     return rows

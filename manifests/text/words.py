@@ -61,7 +61,7 @@ def clean_sentence(text: str, where: str, what: str = "sentence") -> str:
         )
     if not text.isascii():
         text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
-    return " ".join(text.split())
+    return " ".join(text.replace("\0", "").split())
 
 
 def fill_blanks(blanked: str, answers: list[str]) -> tuple[str, list[tuple[int, int]]]:

@@ -171,7 +171,7 @@ ODD_ROWS = [
     ("A cat naps.", "A _____ naps.", "cat"),
 ]
 LAYOUTS = {
-    "x_{}_FIB.csv": ("", f"{CLIP}\t{TIMES}{{0}}\t{{1}}\t{{2}}\n"),
+    "x_{}_FIB.csv": ("A title\n", f"{CLIP}\t{TIMES}{{0}}\t{{1}}\t{{2}}\n"),
     "x_FIB_{}.csv": ("key\tsentence\tblank_sentence\tanswer\n", f"{CLIP}\t{{0}}\t{{1}}\t{{2}}\n"),
     "{}.tsv": ("video_id\tquestion\tanswer\n", f"{CLIP}\t{{1}}\t{{2}}\n"),
 }

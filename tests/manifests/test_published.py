@@ -61,6 +61,11 @@ def test_both_files_of_msvd_give_its_english_sentences_in_the_usual_split(name, 
     assert [path.name for path in all_paths(find_annotations(tmp_path))] == [name, "youtube_mapping.txt"]
 
 
+def test_msvds_table_may_have_been_saved_by_a_spreadsheet(tmp_path):
+    path = write(tmp_path / "a.csv", "\ufeffvideoid; start;end;language;description\nabc;5.0;15;English;A dog, wet\n")
+    assert rows(path) == [("train", "abc_5_15", "A dog, wet")]
+
+
 def test_vatex_is_split_by_its_file_names_and_what_it_does_not_use_is_named(tmp_path):
     for name in ("training_v1.0", "validation_v1.0", "public_test_english_v1.1"):
         clip = {"videoID": f"{name[:3]}_000002_000012", "enCap": ["A dog.", "A cat."], "chCap": ["狗"]}
@@ -87,11 +92,12 @@ def test_activitynet_gives_spans_of_whole_videos(tmp_path):
 
 def test_tgif_names_a_gif_by_its_url_and_reads_its_lists_of_splits(tmp_path):
     urls = [f"https://example.org/{number}/gif_{number}.gif" for number in range(4)]
-    write(tmp_path / "tgif-v1.0.tsv", "".join(f'{url}\ta "dog\n' for url in urls))
+    write(tmp_path / "tgif-v1.0.tsv", "".join(f'{url}\ta "dog\n' for url in urls) + f"{urls[0]}\ta\tb\n")
     for split, url in zip(("train", "val", "test"), urls, strict=False):
         write(tmp_path / f"splits/{split}.txt", url + "\n")
     assert rows(tmp_path) == [(split, f"gif_{at}.gif", 'a "dog') for at, split in enumerate(("train", "val", "test"))]
     assert "no file in splits/ lists them: 1 (tgif-v1.0.tsv line 4)" in account_of(tmp_path)
+    assert "not a URL and a sentence: 1 (tgif-v1.0.tsv line 5)" in account_of(tmp_path)
 
 
 def test_fiber_has_phrases_and_every_accepted_answer(tmp_path):
