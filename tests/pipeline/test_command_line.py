@@ -66,12 +66,17 @@ def test_bad_input_gets_one_message_before_slow_work(changes, message, fresh):
     assert not fresh.stored("DecodeClips", "frames.h5")
 
 
-def test_a_malformed_row_is_named(fresh):
-    with (fresh.data / "annotations/demo_val_FIB.csv").open("a") as file:
+def test_a_malformed_lsmdc_row_is_named_and_only_a_file_of_such_rows_stops_the_run(fresh):
+    validation = fresh.data / "annotations/demo_val_FIB.csv"
+    with validation.open("a") as file:
         file.write("one\ttwo\n")
+    done = fresh.luigi("BuildBlanks")
+    assert done.returncode == 0, done.stderr
+    assert "neither times nor a blank: 1 (demo_val_FIB.csv line 13)" in done.stderr
+    validation.write_text("one\ttwo\n")
     done = fresh.luigi()
     assert (done.returncode, done.stderr.count("\n")) == (1, 1), done.stderr
-    assert "demo_val_FIB.csv line 13: 2 tab-separated columns" in done.stderr
+    assert "demo_val_FIB.csv line 1: 2 tab-separated columns" in done.stderr
 
 
 def test_an_unknown_setting_is_refused(fresh, tmp_path):

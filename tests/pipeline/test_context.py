@@ -35,7 +35,7 @@ def write_track(name, *cues):
 def test_a_second_track_gives_each_cue_the_lines_around_it():
     write_track("film.ad.srt", (10, 14, "He leaves."), (30, 33, "She waves."))
     write_track("film.en.srt", (15, 17, "Wait!"), (5, 8, "Too early."), (7, 9, "Goodbye."), (16, 18, "Too late."))
-    assert len(read(".")) == 6
+    assert len(read(".", tracks="*")) == 6
     found = {row.text: row.context for row in read(".", context_tracks="*.EN.srt")}
     assert found == {"He leaves.": "Goodbye. Wait!", "She waves.": ""}
     for pattern, message in (("*.de.srt", "matches none"), ("*", "matches all")):

@@ -137,7 +137,8 @@ def test_the_paired_test_resamples_clips_and_agrees_with_the_sign_test():
 def test_compare_takes_runs_and_variants(texts):
     texts.run(run_name="good", evaluate_compare="random", train_seeds="0,1")
     accuracies = {row["variant"]: float(row["accuracy"]) for row in texts.table("table1.csv")}
-    assert {path.name for path in (texts.results / "predictions").iterdir()} == {"random.csv", "text.csv"}
+    predictions = {path.name for path in (texts.results / "predictions").iterdir()}
+    assert predictions == {"random.csv", "random.jsonl", "text.csv", "text.jsonl"}
     found = json.loads(texts.vfib("compare", "text", "random", "--json"))
     assert found["difference"] == pytest.approx(accuracies["text"] - accuracies["random"], abs=2e-4)
     assert (found["low"] > 0, found["p_value"] < 0.01, found["a"]["seeds"], found["blanks"]) == (True, True, 2, 40)
