@@ -68,14 +68,19 @@ def time_commands(folder: Path, *, decode: bool) -> None:
         if task == "DecodeClips" and not decode:
             fill_in_frames(folder)
             continue
-        started = time.perf_counter()
-        command = [sys.executable, "-m", "luigi", "--module", "pipeline", task, *flags, *_TINY_NETWORKS]
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-        if status:
-            sys.exit(f"error: {task} failed")
-        seconds, busy = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
-        peak = format_bytes(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
-        print(f"{name}: {seconds:,.1f} s, {busy:,.1f} s of CPU, {peak} at most", flush=True)
+        measure(name, task, [*flags, *_TINY_NETWORKS])
+
+
+def measure(name: str, task: str, flags: list[str]) -> None:
+    """Print the time and the peak memory of one luigi command."""
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "luigi", "--module", "pipeline", task, *flags]
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    if status:
+        sys.exit(f"error: {task} failed")
+    seconds, busy = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+    peak = format_bytes(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+    print(f"{name}: {seconds:,.1f} s, {busy:,.1f} s of CPU, {peak} at most", flush=True)
 
 
 def worker_memory(videos: list[Video]) -> list[int]:

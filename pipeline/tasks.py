@@ -13,7 +13,7 @@ from pipeline.caching.outputs import RECORD
 from pipeline.config.flags import read_settings
 from pipeline.config.settings import Part, Settings
 from pipeline.errors import EXPECTED_ERRORS, describe
-from pipeline.launch.luigi_build import current_build
+from pipeline.launch.luigi_build import current_build, end_with_main_process
 from pipeline.launch.luigi_internals import WithoutInstanceCache
 from pipeline.launch.luigi_values import SettingsParameter, Targets
 from pipeline.progress import say
@@ -132,6 +132,7 @@ class PipelineTask(luigi.Task, metaclass=WithoutInstanceCache):
         return Targets((luigi.LocalTarget(output.folder / RECORD) for output in outputs), named)
 
     def run(self) -> None:
+        end_with_main_process()
         try:
             listener = self._tell_scheduler if self.set_status_message else None
             building.execute(self.pipeline_run, self._stage, self._part, listener=listener)

@@ -30,3 +30,7 @@ def test_the_stages_give_the_baselines_features(tmp_path):
 def test_the_scale_benchmark_ends_in_a_run_with_nothing_to_do():
     done = benchmark("benchmarks.scale", "scale", "--clips=40", "--no-decoding")
     assert done.stderr.endswith("Nothing to run: every stage is cached.\n")
+
+
+def test_the_memory_benchmark_measures_its_four_runs():
+    assert benchmark("benchmarks.memory", "memory", "--blanks=60", "--answers=5").stdout.count("at most") == 4

@@ -101,6 +101,10 @@ class FeatureStore:
             return self.vectors(clip_id).max(0, keepdims=True, out=target)
         return entry.arrays["grids"].read_into(target, entry.row)
 
+    def arrays(self, clip_id: str) -> ClipArrays:
+        grid = self.grid(clip_id) if "grids" in self.row_shapes else None
+        return ClipArrays(self.vectors(clip_id), self.times(clip_id), grid)
+
 
 def write_features(path: Path, clips: Mapping[str, ClipArrays]) -> None:
     """A shard in the layout that `extract_shard` writes."""

@@ -26,8 +26,14 @@ _VIDEOS_PER_PROCESS = 500
 _START_SECONDS = 300
 _INDEXED_BYTES_PER_SECOND = 10e6  # decord reads a whole file before its first frame; allow for a slow disk
 _MESSAGES_IN_FLIGHT = 64
+_SENT_FROM_OUTSIDE = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+"""A scheduler sends these to every process of a job, as Slurm does when it preempts. They say nothing about a clip."""
 
 _Outbox = queue.Queue[tuple[Video, Message] | ExtractorError]
+
+
+class _SignalledError(Exception):
+    """A worker was ended by one of those signals."""
 
 
 class _Process:
@@ -47,7 +53,8 @@ class _Process:
             env=os.environ | {"PYTHONPATH": search_path, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
         )
         theirs.close()
-        self.connection.send((config, Path(self._scratch.name), gpu))
+        with contextlib.suppress(ConnectionError):  # it has ended already, which the first wait for it tells
+            self.connection.send((config, Path(self._scratch.name), gpu))
 
     def receive_all(self, timeout_seconds: float) -> Iterator[Message]:
         """Messages up to the next `Finished`. Raises TimeoutError after a silence, and EOFError if the worker died."""
@@ -64,6 +71,11 @@ class _Process:
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
+
+    @property
+    def was_signalled(self) -> bool:
+        """Known once it is closed."""
+        return -self._process.returncode in _SENT_FROM_OUTSIDE
 
     def close(self) -> str:
         """End the worker and say how it ended."""
@@ -126,7 +138,7 @@ class DecoderPool:
         while (job := self._inbox.get()) and not self._closed.is_set():
             video, outbox = job
             try:
-                for message in self._decode_one(index, gpu, video):
+                for message in self._decode_despite_signals(index, gpu, video):
                     self._deliver(outbox, (video, message))
                 self._deliver(outbox, (video, Finished()))
             except (ExtractorError, OSError) as error:
@@ -139,6 +151,14 @@ class DecoderPool:
                 return outbox.put(item, timeout=0.2)
         return None
 
+    def _decode_despite_signals(self, index: int, gpu: int | None, video: Video) -> Iterator[Message]:
+        while not self._closed.is_set():
+            try:
+                yield from self._decode_one(index, gpu, video)
+                return
+            except _SignalledError:
+                yield Restart()
+
     def _decode_one(self, index: int, gpu: int | None, video: Video) -> Iterator[Message]:
         process = self._processes.get(index) or self._start(index, gpu)
         timeout_seconds = self.config.timeout_seconds
@@ -148,7 +168,7 @@ class DecoderPool:
             process.connection.send(video)
             yield from process.receive_all(timeout_seconds)
         except (EOFError, OSError) as error:
-            ending = self._retire(index)
+            ending = self._retire_after_fault(index)
             if gpu is not None and not self._closed.is_set():  # or NVDEC would lose this video on every run
                 yield Restart()
                 yield from self._decode_one(index, None, video)
@@ -169,8 +189,14 @@ class DecoderPool:
         try:
             list(process.receive_all(_START_SECONDS))
         except (EOFError, OSError):
-            raise ExtractorError(self._retire(index)) from None
+            raise ExtractorError(self._retire_after_fault(index)) from None
         return process
+
+    def _retire_after_fault(self, index: int) -> str:
+        process, ending = self._processes[index], self._retire(index)
+        if process.was_signalled:
+            raise _SignalledError
+        return ending
 
     def _retire(self, index: int) -> str:
         process = self._processes.pop(index, None)

@@ -1,6 +1,7 @@
 """Re-encoding, for what neither decord nor PyAV can read, such as damaged packets."""
 
 import shutil
+import signal
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,9 @@ import ffmpeg
 from extractors.errors import VideoError
 from extractors.video.container import SAFE_INPUT
 from extractors.video.sampling import KEY_FRAME_SIDE
+
+_ENDED_BY_SIGNAL = (255, -signal.SIGTERM)
+"""FFmpeg catches SIGTERM, which Slurm sends to every process of a job that it preempts, and then exits with 255."""
 
 
 def reencode(source: Path, target: Path, alive: Callable[[], None]) -> None:
@@ -39,7 +43,10 @@ def reencode(source: Path, target: Path, alive: Callable[[], None]) -> None:
             if target.exists() and (size := target.stat().st_size) > written:
                 written = size
                 alive()
-    if process.returncode:
+    if process.returncode in _ENDED_BY_SIGNAL:
+        target.unlink(missing_ok=True)
+        reencode(source, target, alive)
+    elif process.returncode:
         temporary = process.returncode < 0 or "No space left" in errors
         last_line = errors.rpartition("\n")[2]
         raise VideoError(f"damaged: neither decord nor FFmpeg can read it ({last_line})", temporary=temporary)

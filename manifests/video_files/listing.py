@@ -11,6 +11,8 @@ from manifests.video_files.names import NEVER_CLIPS, Kind, kind_of
 from manifests.video_files.tree import Tree, scan
 
 _DIGEST_BLOCK_BYTES = 65536
+ENDS_BYTES = 2 * _DIGEST_BLOCK_BYTES
+"""`video_digest` covers all of a file up to this size."""
 
 Listing = dict[str, tuple[int, int]]
 """Relative path of each video, with its size and modification time. That of a folder of frames ends in a slash."""
@@ -71,11 +73,16 @@ def _version(root: Path, name: str) -> tuple[int, int] | None:
 
 
 def video_digest(path: Path) -> str:
-    """The size and both ends of the file: reading all of LSMDC would take hours. Of a folder, that of each image."""
+    """The size and both ends of the file: reading all of LSMDC would take hours. Of a folder, all of each image."""
     if path.is_dir():
-        frames = [(file.name, video_digest(file)) for file in path.iterdir() if kind_of(file.name) == Kind.IMAGE]
+        frames = [(file.name, whole_digest(file)) for file in path.iterdir() if kind_of(file.name) == Kind.IMAGE]
         return hashlib.sha256(ascii(sorted(frames)).encode()).hexdigest()[:16]
     with path.open("rb") as file:
         size, head = os.fstat(file.fileno()).st_size, file.read(_DIGEST_BLOCK_BYTES)
         file.seek(max(len(head), size - _DIGEST_BLOCK_BYTES))
         return hashlib.sha256(b"%d:%b%b" % (size, head, file.read())).hexdigest()[:16]
+
+
+def whole_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -1,5 +1,6 @@
 """Tokenised questions on the device, cut into batches."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -11,13 +12,44 @@ from models.networks.network import Network
 from models.questions import Question
 
 _GPU_WIDTH_STEP = 8
+_TOKENISED_AT_ONCE = 1024
+
+
+class _Rows:
+    """The rows of a (B, L) tensor end to end, so that one long sentence does not make all the others as long."""
+
+    def __init__(self, parts: list[Tensor], width_B: Tensor, padding: Tensor, device: torch.device) -> None:
+        self._values = torch.cat([*parts, padding[None]]).to(device)
+        self._starts_B = (width_B.cumsum(0) - width_B).to(device)
+        self._width_B = width_B.to(device)
+
+    def padded(self, rows_B: Tensor, width: int) -> Tensor:
+        places_L = torch.arange(width, device=rows_B.device)
+        is_real_BL = places_L < self._width_B[rows_B, None]
+        return self._values[torch.where(is_real_BL, self._starts_B[rows_B, None] + places_L, -1)]
 
 
 class Batches:
     def __init__(self, network: Network, questions: Sequence[Question], bank: FeatureBank) -> None:
-        text = network.tokenise(questions)
-        self.width_B = text["width_B"]
-        self._text = {name: value.to(bank.device) for name, value in text.items()}
+        parts: dict[str, list[Tensor]] = defaultdict(list)
+        for first in range(0, len(questions), _TOKENISED_AT_ONCE):
+            text = network.tokenise(questions[first : first + _TOKENISED_AT_ONCE])
+            for name, value in text.items():
+                is_padded = name.endswith("_BL")
+                parts[name].append(
+                    value[torch.arange(value.shape[1]) < text["width_B"][:, None]] if is_padded else value
+                )
+        self.width_B = torch.cat(parts["width_B"])
+        self._widest = int(self.width_B.max())
+        # The shortest question beside the longest shows what each tensor is padded with.
+        extremes = network.tokenise([questions[int(self.width_B.argmin())], questions[int(self.width_B.argmax())]])
+        self._padded = {
+            name: _Rows(parts.pop(name), self.width_B, extremes[name][0, -1], bank.device)
+            for name in extremes
+            if name.endswith("_BL")
+        }
+        parts["row_B"] = [torch.arange(len(questions))]
+        self._text = {name: torch.cat(values).to(bank.device) for name, values in parts.items()}
         self._clips = bank.numbers(question.clip_id for question in questions)
         self._bank = bank
 
@@ -31,6 +63,6 @@ class Batches:
         on_device = torch.cat(list(rows)).to(device).split([len(batch) for batch in rows])
         videos = self._bank.batches(self._clips[batch] for batch in rows)
         for batch, rows_B, video in zip(rows, on_device, videos, strict=True):
-            width = -(-int(self.width_B[batch].max()) // step) * step
-            trimmed = {name: value[:, :width] if name.endswith("_BL") else value for name, value in self._text.items()}
-            yield {name: value.index_select(0, rows_B) for name, value in trimmed.items()}, video
+            width = min(self._widest, -(-int(self.width_B[batch].max()) // step) * step)
+            text = {name: value.index_select(0, rows_B) for name, value in self._text.items()}
+            yield text | {name: each.padded(rows_B, width) for name, each in self._padded.items()}, video

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from models.blueprint import Blueprint
+from models.chunks import chunks, sample, take
 from models.config import TrainConfig
 from models.errors import ModelError
 from models.examples import UNSEEN, Examples
@@ -168,13 +169,19 @@ class _Trainer:
         return filled, [len(rows) for rows in batches]
 
     def _validate(self, loss: float | None, seconds: float) -> None:
-        scores_BV = predict(self.network, self.validation.questions, self.bank).scores_BV
-        labels_B = self.validation.labels(self.network.blueprint.answers)
-        right_B = scores_BV.gather(1, labels_B.clamp(min=0)[:, None])[labels_B != UNSEEN]
+        answers, correct, right = self.network.blueprint.answers, 0, []
+        for chunk in (take(self.validation, rows) for rows in chunks(self.validation.questions, len(answers))):
+            scores_BV, labels_B = predict(self.network, chunk.questions, self.bank).scores_BV, chunk.labels(answers)
+            correct += int((scores_BV.argmax(1) == labels_B).sum())
+            right.append(scores_BV.gather(1, labels_B.clamp(min=0)[:, None])[labels_B != UNSEEN])
+        if len(right) > 1:
+            some = sample(self.validation, len(answers))
+            scores_BV, labels_B = predict(self.network, some.questions, self.bank).scores_BV, some.labels(answers)
+        right_B = torch.cat(right)
         epoch = {
             "epoch": len(self.history),
             "loss": loss,
-            "val_accuracy": int((scores_BV.argmax(1) == labels_B).sum()) / len(labels_B),
+            "val_accuracy": correct / len(self.validation.questions),
             "val_loss": -float(right_B.sum()) / max(1, len(right_B)),
             "temperature": fit_temperature(scores_BV, labels_B),
             "seconds": seconds,

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from models.blueprint import Blueprint
+from models.chunks import sample
 from models.errors import ModelError
 from models.methods.base import Epoch, FitInputs, Method, answer_together, torch_threads
 from models.methods.model_file import build_method, load_methods, save_methods
@@ -32,8 +33,9 @@ def fit_and_save(blueprint: Blueprint, inputs: FitInputs, path: Path) -> list[Ep
         history = _checked_history(method.fit(inputs), method)
         if not method.calibrated and inputs.validation.questions:
             advance = inputs.advance if find_variant(blueprint.model.variant).is_zero_shot else lambda count: None
-            rankings = answer_together([method], inputs.validation.questions, inputs.bank, advance)
-            method.temperature *= rankings.best_temperature(inputs.validation.answers)
+            some = sample(inputs.validation, len(blueprint.answers))
+            rankings = answer_together([method], some.questions, inputs.bank, advance)
+            method.temperature *= rankings.best_temperature(some.answers)
             method.calibrated = True
         save_methods(path, [method])
         if not isinstance(method, NetworkMethod) and inputs.validation.questions:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from models.chunks import chunks, sample, take
 from models.examples import Examples
 from models.learning.feature_bank import FeatureBank
 from models.methods.base import Advance, Method, answer_together
@@ -26,14 +27,20 @@ def fit_ensemble(
     """Seeds of one variant weigh the same, since validation could tell them apart only by chance."""
     if len(methods) == 1 or not validation.questions:
         return EnsembleFit([1 / len(methods)] * len(methods), 1.0)
-    members = [answer_together([method], validation.questions, bank, advance) for method in methods]
-    right_MB = torch.stack([member.probability_of(validation.answers) for member in members]).double()
+    num_answers, right = sum(len(method.blueprint.answers) for method in methods), []
+    for chunk in (take(validation, rows) for rows in chunks(validation.questions, num_answers)):
+        members = [answer_together([method], chunk.questions, bank, advance) for method in methods]
+        right.append(torch.stack([member.probability_of(chunk.answers) for member in members]))
+    if len(right) > 1:
+        chunk = sample(validation, num_answers)
+        members = [answer_together([method], chunk.questions, bank) for method in methods]
+    right_MB = torch.cat(right, 1).double()
     variants = [method.blueprint.model.variant for method in methods]
     distinct = list(dict.fromkeys(variants))
     by_variant = [right_MB[[name == variant for name in variants]].mean(0) for variant in distinct]
     shares = dict(zip(distinct, mixture_weights(torch.stack(by_variant)).tolist(), strict=True))
     weights = [shares[variant] / variants.count(variant) for variant in variants]
-    return EnsembleFit(weights, average(members, weights).best_temperature(validation.answers))
+    return EnsembleFit(weights, average(members, weights).best_temperature(chunk.answers))
 
 
 def mixture_weights(right_MB: Tensor) -> Tensor:

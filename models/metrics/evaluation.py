@@ -1,12 +1,12 @@
 """Accuracy on held-out blanks, with shuffled videos as a control."""
 
 import random
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from models.chunks import chunks
 from models.examples import Examples
 from models.learning.feature_bank import FeatureBank
 from models.methods.base import Advance, Method, answer_together
@@ -15,8 +15,6 @@ from models.metrics.ensemble import fit_ensemble
 from models.networks.network import Network
 from models.questions import Question
 from vfib_moves import renamed
-
-_QUESTIONS_AT_ONCE = 8192
 
 
 def shuffle_videos(questions: Sequence[Question], seed: int = 0) -> list[Question]:
@@ -52,7 +50,7 @@ def evaluate(
     asked = [*examples.questions, *(shuffle_videos(examples.questions) if can_shuffle else ())]
     best: list[dict[str, float]] = [{}] * len(asked)
     attention: dict[str, np.ndarray] = {}
-    for rows in _rows_at_once(asked):
+    for rows in chunks(asked, sum(len(member.blueprint.answers) for member in members)):
         rankings = answer_together(members, [asked[row] for row in rows], bank, advance, weights=weights)
         for row, found in zip(rows, rankings.at_temperature(temperature).top(), strict=True):
             best[row] = found
@@ -77,20 +75,6 @@ def evaluate(
     if not answered:
         metrics, columns = metrics | {"accuracy": None, "top5": None}, columns | {"correct": [None] * count}
     return metrics, columns, {view: weights_BT[:count] for view, weights_BT in attention.items()}
-
-
-def _rows_at_once(questions: Sequence[Question]) -> Iterator[list[int]]:
-    """So that memory does not grow with the split. The questions about a clip stay together: it is read only once."""
-    by_clip = defaultdict(list)
-    for row, question in enumerate(questions):
-        by_clip[question.clip_id].append(row)
-    rows: list[int] = []
-    for own in by_clip.values():
-        rows += own
-        if len(rows) >= _QUESTIONS_AT_ONCE:
-            yield sorted(rows)
-            rows = []
-    yield from [sorted(rows)] if rows else []
 
 
 def _first_is_right(top: list[dict[str, float]], answers: list[str]) -> list[bool]:

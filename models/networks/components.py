@@ -26,7 +26,8 @@ class Steps(NamedTuple):
 
 
 Text = dict[str, Tensor]
-"""Tokenised questions. Every (B, L) tensor is padded on the right, and `width_B` says how much of L each needs."""
+"""Tokenised questions. `width_B` says how many places each needs, and L is the most of that. A tensor whose name ends
+in `_BL` is padded on the right with one value."""
 Views = dict[str, Steps]
 """A batch of clips, by the name of the view."""
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 from models.blueprint import Blueprint
 from models.errors import ModelError
 from models.networks.components import Encoder, Text, Views, pad
-from models.pretrained.hub import fetch
+from models.pretrained.hub import check_tokenizer, fetch
 from models.pretrained.prompts import spell_answers, tokenise_prompts
 from models.questions import Question
 
@@ -203,6 +203,7 @@ def _load(blueprint: Blueprint) -> tuple[Any, Any, nn.Linear]:
         raise ModelError(f"{name} cannot be loaded ({str(error).splitlines()[0]}); {advice}") from None
     if found["missing_keys"] or not tokenizer.mask_token:  # transformers would fill the gaps with random weights
         raise ModelError(f"{name} has no trained head for masked words; {advice}")
+    check_tokenizer(tokenizer, model, name)
     output = model.requires_grad_(False).get_output_embeddings()
     place = next((path for path, module in model.named_modules() if module is output), None)
     probe = tokenizer(f"A {tokenizer.mask_token}.", return_tensors="pt")

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from models.config import VisionLanguageConfig
 from models.errors import ModelError
-from models.pretrained.hub import fetch
+from models.pretrained.hub import check_tokenizer, fetch
 
 Tokens = tuple[int, ...]
 
@@ -40,6 +40,7 @@ class Captioner:
             raise ModelError(f"{config.model} cannot be loaded ({cause}); {advice}") from None
         if found["missing_keys"] or model.config.is_encoder_decoder or not getattr(processor, "chat_template", None):
             raise ModelError(f"{config.model} is not a trained chat model that reads pictures; {advice}")
+        check_tokenizer(processor.tokenizer, model, config.model)
         if getattr(processor.image_processor, "do_image_splitting", False):
             processor.image_processor.do_image_splitting = False  # a key frame is no larger than one tile
         self.model, self._processor, self.tokenizer = model.requires_grad_(False), processor, processor.tokenizer

@@ -2,17 +2,21 @@
 
 import hashlib
 import importlib.util
+import json
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from models.config import PublishedModelConfig
+from models.config import PublishedModelConfig, VisionLanguageConfig
 from models.errors import ModelError
 
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja")
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 """In order of preference. transformers reads the second with `weights_only`."""
+_TOKENIZERS = (("tokenizer.json",), ("*.model",), ("vocab.txt",), ("vocab.json", "merges.txt"))
+"""The sets of files that a tokenizer can be read from."""
 _Config = TypeVar("_Config", bound=PublishedModelConfig)
 
 
@@ -86,16 +90,43 @@ def fetch(config: PublishedModelConfig) -> Path:
     try:
         cached = huggingface_hub.try_to_load_from_cache(config.model, "config.json", revision=commit)
         folder = Path(cached).parent if isinstance(cached, str) else None
+        if not (folder and _is_whole(folder, config)):
+            folder = _download(config.model, commit, _SMALL_FILES)
         for pattern in _WEIGHTS:
-            if folder and any(any(folder.glob(weights)) for weights in _WEIGHTS):
-                break
-            patterns = [*_SMALL_FILES, pattern]
-            folder = Path(huggingface_hub.snapshot_download(config.model, revision=commit, allow_patterns=patterns))
+            if not _has_weights(folder):
+                _download(config.model, commit, [pattern, "config.json"])
         note_branch(config.model, config.revision)
     except Exception as error:
         raise _unavailable(config, error) from None
-    assert folder is not None
     return folder
+
+
+def _download(name: str, commit: str | None, patterns: Sequence[str]) -> Path:
+    import huggingface_hub
+
+    return Path(huggingface_hub.snapshot_download(name, revision=commit, allow_patterns=list(patterns)))
+
+
+def _has_weights(folder: Path) -> bool:
+    for pattern in _WEIGHTS:
+        index = folder / f"{pattern.replace('*', '')}.index.json"
+        parts = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else ()
+        if any(folder.glob(pattern)) and all((folder / part).exists() for part in parts):
+            return True
+    return False
+
+
+def _is_whole(folder: Path, config: PublishedModelConfig) -> bool:
+    """A download may have been cut short, or have been made by a program that wanted only the weights."""
+    has_tokenizer = any(all(any(folder.glob(name)) for name in names) for names in _TOKENIZERS)
+    has_processor = not isinstance(config, VisionLanguageConfig) or any(folder.glob("*processor_config.json"))
+    return has_tokenizer and has_processor and _has_weights(folder)
+
+
+def check_tokenizer(tokenizer: Any, model: Any, name: str) -> None:
+    """Without its files, transformers makes up a tokenizer that has only the special tokens."""
+    if len(tokenizer) < model.config.get_text_config().vocab_size / 2:
+        raise ModelError(f"{name} lacks its tokenizer's files; save the tokenizer into the same folder")
 
 
 def _unavailable(config: PublishedModelConfig, error: Exception) -> ModelError:

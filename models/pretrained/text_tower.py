@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from models.blueprint import PublishedModel
 from models.errors import ModelError
-from models.pretrained.hub import require_extra
+from models.pretrained.hub import check_tokenizer, require_extra
 
 _PROMPT = "a video of {}"
 _TEXTS_AT_ONCE = 64
@@ -39,10 +39,7 @@ class TextTower:
             raise ModelError(f"{published.name} cannot be loaded ({cause}); {advice}") from None
         if self._tokenizer is None:
             raise ModelError(f"{published.name} has no trained text tower; {advice}")
-        if (
-            len(self._tokenizer) < model.config.text_config.vocab_size / 2
-        ):  # transformers makes one up if files are missing
-            raise ModelError(f"{published.name} lacks its tokenizer's files; save the tokenizer into the same folder")
+        check_tokenizer(self._tokenizer, model, published.name)
         del model.vision_model
         self._model = model.requires_grad_(False)
         self.logit_scale = float(model.logit_scale.exp())

@@ -5,23 +5,19 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from pipeline.caching.atomic_files import digest, file_digest, read_json_if_whole, write_json
+from pipeline.caching.locks import locked
 from pipeline.errors import PipelineError
 
 RECORD = "record.json"
-LOCK = ".lock"
 DRAFT_PREFIX = ".draft-"
 CHECKPOINT_PREFIX = ".checkpoint-"
-
-_CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# This folder is vfib's cache.\n"
 
 
 @dataclass(frozen=True)
@@ -40,6 +36,13 @@ class Record:
     seconds: float
     notes: dict[str, Any]
     """Recorded, but not part of the key."""
+
+    def built_since(self, as_of: float) -> bool:
+        """Whether a run with this time, or a later one, built it. A time in the future proves nothing.
+
+        The jobs of a batch know each other's work by the time that they share, whatever their clocks say.
+        """
+        return self.notes.get("as_of") == as_of or as_of <= self.finished <= time.time()
 
 
 @dataclass
@@ -108,12 +111,23 @@ class Stored:
                 return f"{path} is damaged"
         return None
 
+    def was_redone(self, stamp: str) -> bool:
+        """Whether it has been built again since it had this stamp, or something that it was made from has."""
+        stamps, seen = [(self.name, stamp)], set()
+        for name, earlier in stamps:
+            if (name, earlier) not in seen and (record := Stored(self.folder.parents[1], name).record()):
+                if record.stamp and record.stamp != earlier:
+                    return True
+                seen.add((name, earlier))
+                stamps += record.consumed.items()
+        return False
+
     def refresh_times(self) -> None:
         """Give intact files their recorded times back, so that a copied cache is read through only once."""
         if (record := self.record()) and not self.damage():
             for name, (_, modified, _) in record.files.items():
                 if (self.folder / name).stat().st_mtime_ns != modified:
-                    with suppress(PermissionError):
+                    with suppress(OSError):  # another user's file, or a read-only disk
                         os.utime(self.folder / name, ns=(modified, modified))
 
 
@@ -124,17 +138,13 @@ class Output(Stored):
         self.ingredients, self.key = ingredients, digest(ingredients)
         super().__init__(cachedir, f"{stage}/{self.key}")
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps a second run from building the same output. The lock ends with its process, even a killed one."""
-        prepare_cache(self.folder.parents[1])
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(self.folder / LOCK):
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        """Keeps a second run from building the same output."""
+        return locked(self.folder.parents[1], self.folder)
 
     @contextmanager
     def building(self, consumed: dict[str, str], not_before: float) -> Iterator[Draft]:
-        """The old files stay until the new ones are whole. Call this under `locked`."""
+        """The old files stay until the new ones are whole. Call this under `locked`, with the run's `as_of` time."""
         for leftover in self.folder.glob(f"{DRAFT_PREFIX}*"):
             shutil.rmtree(leftover, ignore_errors=True)
         draft = Draft(self.folder / f"{DRAFT_PREFIX}{uuid.uuid4().hex[:12]}")
@@ -145,30 +155,21 @@ class Output(Stored):
         finally:
             shutil.rmtree(draft.folder, ignore_errors=True)
 
-    def _commit(self, draft: Draft, consumed: dict[str, str], not_before: float) -> None:
+    def _commit(self, draft: Draft, consumed: dict[str, str], as_of: float) -> None:
         files: dict[str, list[Any]] = {}
         for path in sorted(path for path in draft.folder.rglob("*") if path.is_file()):
             with path.open("rb") as file:
                 os.fsync(file.fileno())
             status = path.stat()
             files[path.relative_to(draft.folder).as_posix()] = [status.st_size, status.st_mtime_ns, file_digest(path)]
-        now = time.time()  # `not_before` is there for a node whose clock is behind the submitter's
-        record = Record(
-            self.ingredients, draft.stamp, consumed, files, max(now, not_before), now - draft.started, draft.notes
-        )
+        now, notes = time.time(), draft.notes | {"as_of": as_of}
+        record = Record(self.ingredients, draft.stamp, consumed, files, now, now - draft.started, notes)
         write_json(draft.folder / RECORD, vars(record), indent=1)
         for name in [*files, RECORD]:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (draft.folder / name).replace(self.folder / name)
         for checkpoint in self.folder.glob(f"{CHECKPOINT_PREFIX}*"):
             checkpoint.unlink()
-
-
-def prepare_cache(cachedir: Path) -> None:
-    """The tag keeps backup programs, and our own search for videos, out of the cache."""
-    cachedir.mkdir(parents=True, exist_ok=True)
-    if not (tag := cachedir / "CACHEDIR.TAG").exists():
-        tag.write_text(_CACHE_TAG)
 
 
 def stored_outputs(cachedir: Path, stage: str) -> list[tuple[Stored, Record]]:

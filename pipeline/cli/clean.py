@@ -5,16 +5,16 @@ import time
 from collections import defaultdict
 from contextlib import nullcontext
 
+from pipeline.caching.locks import locked
 from pipeline.cli.common import FOLDERS, print_table
 from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
 from pipeline.progress import format_bytes
-from pipeline.runs.cache_usage import registry_lock
-from pipeline.runs.cleaning import Item, find_removable
+from pipeline.runs.cleaning import IRREPLACEABLE_FLAG, Item, find_removable
 from pipeline.runs.recorded import run_named
 
-USAGE = "[--frames] [--run NAME_OR_ID]... [--yes] [--run-workdir DIR]"
-SETTINGS = FOLDERS
+USAGE = "[--frames] [--run NAME_OR_ID]... [--yes] [--even-if-irreplaceable] [--run-workdir DIR]"
+SETTINGS = (*FOLDERS, "--data-videos")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--run", action="append", default=[], metavar="NAME_OR_ID", help="also this run, and what only it uses"
     )
     parser.add_argument("--yes", action="store_true", help="delete what is listed")
+    parser.add_argument(IRREPLACEABLE_FLAG, action="store_true", help="also frames and features whose videos are gone")
 
 
 def run(options: argparse.Namespace, settings: Settings) -> None:
@@ -30,8 +31,15 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
     if not (cachedir / "runs").is_dir():
         raise PipelineError(f"{cachedir} is not a cache that records runs; check --run-workdir and --run-cachedir")
     runs = [(run_named(settings.run.workdir, name) or {"id": name})["id"] for name in options.run]
-    with registry_lock(cachedir) if options.yes else nullcontext():
-        items, notes = find_removable(settings.run.workdir, cachedir, frames=options.frames, runs=runs)
+    with locked(cachedir) if options.yes else nullcontext():
+        items, notes = find_removable(
+            settings.run.workdir,
+            cachedir,
+            frames=options.frames,
+            runs=runs,
+            irreplaceable=getattr(options, "even_if_irreplaceable", False),
+            videos=settings.data.videos,
+        )
         total = _list(items)
         if options.yes:
             for item in items:

@@ -15,11 +15,13 @@ from manifests.text.words import BLANK
 from manifests.video_files.finder import VideoFinder
 from manifests.video_files.listing import list_others, list_videos, video_digest
 from manifests.video_files.tree import scan
+from models.methods.variants import members_of
 from pipeline.caching.atomic_files import csv_text, one_cell
+from pipeline.cli import predict_flags
 from pipeline.config.settings import Settings, flag
 from pipeline.errors import PipelineError
 from pipeline.progress import say
-from pipeline.runs.recorded import names_in
+from pipeline.runs.recorded import Wanted, names_in
 from pipeline.stages.prediction_table import carried_names
 
 if TYPE_CHECKING:
@@ -27,10 +29,19 @@ if TYPE_CHECKING:
 
 USAGE = '(VIDEO "He _____ up the steps." | MANIFEST) [options]'
 SETTINGS = (
-    *("--run-workdir", "--run-device", "--data-videos", "--data-encoding", "--data-columns", "--decode-folder-fps"),
+    *(
+        "--run-workdir",
+        "--run-cachedir",
+        "--run-device",
+        "--data-videos",
+        "--data-encoding",
+        "--data-columns",
+        "--decode-folder-fps",
+    ),
     *("--model-variant", "--model-members", "--lm-model", "--vlm-"),
     *(flag(stream, key) for stream in all_streams() for key in ("backbone", "weights", "features")),
 )
+_ZERO_SHOT_SECTIONS = ("model", "lm", "vlm", "spatial", "decode")
 _ASKED_COLUMNS = ("video", "start", "end", "sentence")
 
 
@@ -40,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("sentence", nargs="?", metavar="SENTENCE", help="with three or more underscores for each blank")
     parser.add_argument("--manifest", type=Path, metavar="FILE", help="another way to name a manifest")
-    parser.add_argument("--model", type=Path, metavar="FILE", help="an exported model; unset: the work folder's latest")
+    parser.add_argument("--model", type=Path, metavar="FILE", help="an exported model; unset: the one last evaluated")
     parser.add_argument("--run", metavar="NAME_OR_ID", help="the run of the work folder whose model answers")
     parser.add_argument("--zero-shot", action="store_true", help="answer with no training and no work folder")
     parser.add_argument("--choices", metavar="A,B,C", help="answer only with these")
@@ -51,7 +62,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--figure", type=Path, metavar="FILE", help="save the attention picture, such as out.png")
 
 
-def load_predictor(model: Path | None, settings: Settings, run: str | None = None) -> "Predictor":
+def load_predictor(
+    model: Path | None, settings: Settings, run: str | None = None, wanted: Wanted | None = None
+) -> "Predictor":
     from pipeline.inference.predictor import Predictor
 
     model = model or settings.model.file
@@ -67,9 +80,9 @@ def load_predictor(model: Path | None, settings: Settings, run: str | None = Non
         vision_language_model=settings.given["vlm"].get("model"),
         trusted=names_in(settings.model_dump()),
         run=run,
+        wanted=wanted,
+        cachedir=settings.run.cachedir,
     )
-    if fixed := [flag("vlm", key) for key in settings.given["vlm"] if key != "model"]:
-        say(f"Not using {', '.join(fixed)}: a stored model keeps its own settings.")
     for stream in all_streams():
         config = settings.of_stream(stream)
         if config.features:
@@ -88,15 +101,33 @@ def _chosen_predictor(options: argparse.Namespace, settings: Settings) -> "Predi
 
     if options.zero_shot and (options.model or options.run):
         raise PipelineError("--zero-shot uses no trained model; leave out either it or --model and --run")
-    predictor = (
-        Predictor.zero_shot(settings) if options.zero_shot else load_predictor(options.model, settings, options.run)
-    )
+    given = predict_flags.given_flags(options, settings)
+    if options.zero_shot:
+        predictor = Predictor.zero_shot(settings)
+        used = {name: value for name, value in given.items() if name[0] in _ZERO_SHOT_SECTIONS}
+    elif options.model or settings.model.file:
+        predictor = load_predictor(options.model, settings, options.run)
+        used = _agreeing_with(predictor, given)
+    else:
+        used = predict_flags.deciding(given)
+        predictor = load_predictor(None, settings, options.run or getattr(options, "run_name", None), used)
+    say(f"Answering with {predictor.label}{'' if predictor.reads_video else '. It reads no video'}.")
+    predict_flags.say_unused(given, used)
     if options.zero_shot and settings.spatial.features:
         predictor.ready_features["spatial"] = settings.spatial.features
     predictor.folder_fps = settings.decode.folder_fps or predictor.folder_fps
     if not predictor.calibrated:
         say("The probabilities are not calibrated: they give the order, not the chance of being right.")
     return predictor
+
+
+def _agreeing_with(predictor: "Predictor", given: Wanted) -> Wanted:
+    """The flags that name an exported model's variant. They cannot make it another."""
+    members = [method.blueprint.model.variant for method in predictor.methods]
+    listed = tuple(given.get(("model", "members"), members if len(members) > 1 else ()))
+    if (variant := given.get(("model", "variant"))) and tuple(members) != members_of(variant, listed):
+        raise PipelineError(f"the model is {predictor.label}, not {variant}; leave out --model-variant")
+    return {name: value for name, value in given.items() if name in (("model", "variant"), ("model", "members"))}
 
 
 def _choices(options: argparse.Namespace) -> list[str]:
@@ -157,17 +188,17 @@ def _predict_many(manifest: Path, options: argparse.Namespace, settings: Setting
     """Prints CSV with a row for each blank. A video that cannot be read costs only its own rows."""
     from pipeline.inference.predictor import Query
 
-    root = settings.data.videos or manifest.parent
     rows_asked = list(timed_rows(manifest, settings.data.encoding, settings.data.renames))
-    tree, names = scan(root), [cells["video"].replace("\\", "/") for _, cells, _, _ in rows_asked]
-    finder = VideoFinder(
-        list_videos(root, tree) | list_others(root, tree, names), lambda name: video_digest(root / name)
-    )
+    names = [cells["video"].replace("\\", "/") for _, cells, _, _ in rows_asked]
+    is_flag = getattr(options, "data_videos", None) is not None
+    paths = _videos_in(settings.data.videos if is_flag and settings.data.videos else manifest.parent, names)
+    if settings.data.videos and not is_flag and not any(path.exists() for path in paths):
+        say(f"None of the videos is beside {manifest}, so they are taken from {settings.data.videos} ([data] videos).")
+        paths = _videos_in(settings.data.videos, names)
     queries = []
-    for (where, cells, start, end), name in zip(rows_asked, names, strict=True):
+    for (where, cells, start, end), path in zip(rows_asked, paths, strict=True):
         if not BLANK.search(cells["sentence"]):
             raise PipelineError(f"{where}: the sentence has no blank; write _____ in place of each missing word")
-        path = root / name if (root / name).is_file() else root / (finder.find(name) or name)
         queries.append(Query(path, cells["sentence"], start, end, context=cells.get("context", "")))
     answers = _chosen_predictor(options, settings).fill_many(queries, choices=_choices(options))
     items = [
@@ -178,6 +209,13 @@ def _predict_many(manifest: Path, options: argparse.Namespace, settings: Setting
     print(json.dumps(items, indent=1) if options.json else _as_csv(items).rstrip("\n"))
     if errors := [item["error"] for item in items if "error" in item]:
         raise PipelineError(f"{len(errors)} of {len(items)} rows have no answer, such as {errors[0]}")
+
+
+def _videos_in(root: Path, names: list[str]) -> list[Path]:
+    tree = scan(root)
+    files = list_videos(root, tree) | list_others(root, tree, names)
+    finder = VideoFinder(files, lambda name: video_digest(root / name))
+    return [root / name if (root / name).is_file() else root / (finder.find(name) or name) for name in names]
 
 
 def _carried(cells: dict[str, str]) -> dict[str, str]:

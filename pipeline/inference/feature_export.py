@@ -1,6 +1,8 @@
 """Features written out for other programs. `extractors.stores.ready_features` reads them back."""
 
 import json
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -8,7 +10,9 @@ import numpy as np
 
 from extractors.stores import hdf5
 from extractors.stores.array_files import EXPORT_INDEX, EXPORT_TIMES
-from pipeline.caching.atomic_files import replacing, write_both, write_json
+from extractors.streams import all_streams
+from pipeline.caching.atomic_files import read_json, replacing, write_both, write_json
+from pipeline.errors import PipelineError
 from pipeline.inference.feature_set import FeatureSet
 
 
@@ -31,7 +35,48 @@ def export_hdf5(features: FeatureSet, path: Path) -> None:
 
 
 def export_npy(features: FeatureSet, folder: Path) -> None:
-    """index.json is written last: a folder without it is unfinished."""
+    """Takes the place of an earlier export there, once it is whole, and leaves the user's other files."""
+    old = _files_of_export(folder)
+    if foreign := sorted(set(_arrays_in(folder)) - old):
+        raise PipelineError(
+            f"{foreign[0]} is not part of a finished export, and would pass for part of this one; "
+            "delete it, or choose another folder"
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as draft:
+        _write_npy(features, Path(draft))
+        for path in (*old, folder / EXPORT_INDEX):
+            path.unlink(missing_ok=True)
+        for name in _array_names():
+            with suppress(OSError):  # unless the user keeps other files there
+                (folder / name).rmdir()
+        new = (path.relative_to(draft) for path in Path(draft).rglob("*") if path.is_file())
+        for path in sorted(new, key=lambda path: path == Path(EXPORT_INDEX)):  # without it, a folder is unfinished
+            (folder / path).parent.mkdir(exist_ok=True)
+            Path(draft, path).replace(folder / path)
+
+
+def _array_names() -> list[str]:
+    return [name for stream in all_streams().values() for name in stream.exported_as.values()]
+
+
+def _arrays_in(folder: Path) -> list[Path]:
+    return [path for name in _array_names() for path in (folder / name).glob("[!.]*.npy")]
+
+
+def _files_of_export(folder: Path) -> set[Path]:
+    try:
+        names = set(read_json(folder / EXPORT_INDEX)["files"].values())
+    except FileNotFoundError:
+        return set()
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise PipelineError(
+            f"{folder / EXPORT_INDEX} is not that of an export; move it, or choose another folder"
+        ) from None
+    return {path for path in _arrays_in(folder) if path.name in names}
+
+
+def _write_npy(features: FeatureSet, folder: Path) -> None:
     rows = []
     for clip_id in features.clip_ids:
         for name, values, times in features.arrays(clip_id):

@@ -12,7 +12,7 @@ from extractors.streams import SPATIAL, TEMPORAL, Stream, all_streams
 from extractors.video.sampling import MAX_SHOTS
 from pipeline.caching.outputs import whole_folder
 from pipeline.errors import PipelineError
-from pipeline.runs.recorded import find_run, recorded_runs
+from pipeline.runs.recorded import cache_of, find_run, recorded_runs
 from pipeline.stages.sharded import FEATURES_FILE
 
 
@@ -73,17 +73,21 @@ class FeatureSet:
             yield names["vectors"], store.vectors(clip_id), store.times(clip_id)
 
 
-def open_features(workdir: str | Path = "work", *, run: str | None = None) -> FeatureSet:
-    """The features of the latest run of `workdir` that has any, or of the `run` with this name or id."""
+def open_features(
+    workdir: str | Path = "work", *, run: str | None = None, cachedir: str | Path | None = None
+) -> FeatureSet:
+    """The features of the latest run of `workdir` that has any, or of the `run` with this name or id.
+
+    `cachedir` is for a cache that has been moved.
+    """
     workdir = Path(workdir).absolute()
     runs = [find_run(workdir, run)] if run else recorded_runs(workdir)
     if not (found := next((each for each in runs if each["features"]), None)):
         where = f"the run {run}" if run else workdir
         raise PipelineError(f"{where} has no features; run RunAll, ExtractSpatial or ExtractTemporal there first")
+    cache = cache_of(found, workdir, Path(cachedir) if cachedir else None)
     stores = {
-        section: FeatureStore(
-            whole_folder(workdir / found["cachedir"], name) / FEATURES_FILE for name in made["shards"]
-        )
+        section: FeatureStore(whole_folder(cache, name) / FEATURES_FILE for name in made["shards"])
         for section, made in found["features"].items()
     }
     return FeatureSet(stores, {section: made["settings"] for section, made in found["features"].items()})

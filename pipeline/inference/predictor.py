@@ -26,7 +26,7 @@ from pipeline.errors import PipelineError
 from pipeline.inference.new_clips import FeatureMaker, NewClip, warn_if_edited
 from pipeline.launch import machine
 from pipeline.progress import say
-from pipeline.runs.recorded import latest_model
+from pipeline.runs.recorded import Wanted, latest_model
 from pipeline.stages.backbone_key import BackboneKey
 from pipeline.stages.decode_clips import FRAMES_FILE, Frames
 from pipeline.stages.learning import open_bank
@@ -77,6 +77,8 @@ class Predictor:
         self._device = f"cuda:{gpus[0]}" if gpus else "cpu"
         self.methods, self.metadata = list(map(as_method, methods)), metadata
         variants = [find_variant(method.blueprint.model.variant) for method in self.methods]
+        self.label = " + ".join(method.blueprint.model.variant for method in self.methods)
+        """What to call the model: its variant, and where it comes from."""
         self._reads_pictures = any(variant.reads_pictures for variant in variants)
         self._stream_of = {view: stream_with_view(view) for variant in variants for view in variant.views}
         self._features = FeatureMaker(self._stream_of, metadata, self._device, trusted, self._reads_pictures)
@@ -106,17 +108,21 @@ class Predictor:
         vision_language_model: str | None = None,
         trusted: Collection[str] = (),
         run: str | None = None,
+        wanted: Wanted | None = None,
+        cachedir: str | Path | None = None,
     ) -> "Predictor":
-        """From an exported file, or from a work folder: its latest model, or that of the `run` with this name or id.
+        """From an exported file, or from a work folder: its last evaluated model, or that of the named `run`.
 
-
+        `wanted` chooses among a work folder's models, such as `{("model", "variant"): "text"}`, and `cachedir` is for
+        a cache that has been moved.
         `language_model` and `vision_language_model` are those models' folders on this machine.
         A `package.module:NAME` that an exported file names is imported only if it is among the `trusted` names.
         """
         path, trusted = Path(path).absolute(), [trusted] if isinstance(trusted, str) else list(trusted)
         if run and not path.is_dir():
             raise PipelineError(f"{path} is not a work folder, so it has no run {run}; choose either a model or a run")
-        model = latest_model(path, run) if path.is_dir() else None
+        moved = Path(cachedir) if cachedir else None
+        model = latest_model(path, run, wanted=wanted, cachedir=moved) if path.is_dir() else None
         trusted += model.names if model else []
         for reference in filter(is_user_code, trusted):
             module_of(reference)
@@ -130,7 +136,9 @@ class Predictor:
         for reference, digest in metadata.get("user_code", {}).items():
             if reference in trusted:
                 warn_if_edited(reference, digest)
-        return cls([method for methods, _ in loaded for method in methods], metadata, device, trusted)
+        predictor = cls([method for methods, _ in loaded for method in methods], metadata, device, trusted)
+        predictor.label = model.label if model else f"{predictor.label} from {path.name}"
+        return predictor
 
     @classmethod
     def zero_shot(cls, settings: Settings | None = None, *, device: str | None = None) -> "Predictor":
@@ -171,6 +179,10 @@ class Predictor:
     def save(self, path: str | Path) -> None:
         """One safetensors file that needs no work folder."""
         save_methods(Path(path), self.methods, **self.metadata)
+
+    @property
+    def reads_video(self) -> bool:
+        return bool(self._stream_of) or self._reads_pictures
 
     @property
     def random_weights(self) -> bool:

@@ -1,6 +1,10 @@
 """One `luigi.build` or `luigi` command, from start to end: what its tasks share, and how much Luigi prints."""
 
 import logging
+import multiprocessing
+import os
+import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -59,6 +63,20 @@ def opened(build: Build) -> Iterator[Build]:
         _open_builds.pop()
         if not _open_builds:
             logger.removeFilter(_keep_unless_expected)
+
+
+def end_with_main_process() -> None:
+    """With several workers, Luigi forks for each task, and such a process would outlive a killed main one."""
+    if isinstance(multiprocessing.current_process(), luigi.worker.TaskProcess) and (
+        main := multiprocessing.parent_process()
+    ):
+        threading.Thread(target=_exit_after, args=(main.pid,), daemon=True).start()
+
+
+def _exit_after(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
 
 
 def install() -> None:

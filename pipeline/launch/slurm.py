@@ -131,7 +131,7 @@ def submit(run: Run) -> list[dict[str, Any]]:
         for stage in run.stages:
             if stage.quick and not stage.complete():
                 building.execute(run, stage)
-        cache_usage.register(run)
+        building.begin(run)
         building.check_before_slow_work(run)
         if not (todo := groups(run)):
             building.finish(run)

@@ -7,7 +7,7 @@ from pipeline.config.settings import Part
 from pipeline.errors import describe
 from pipeline.launch import machine
 from pipeline.progress import Listener
-from pipeline.runs import cache_usage, results
+from pipeline.runs import cache_usage, results, results_link
 from pipeline.runs.planning import why_it_runs
 from pipeline.runs.run import Run
 from pipeline.stages.base import ManifestPendingError, Stage
@@ -18,7 +18,7 @@ def execute(
 ) -> None:
     """`prepared` says that the run's weights were already fetched and tried. The `listener` is told the progress."""
     with cache_usage.lease(run), run.context.reporting_to(listener):
-        cache_usage.register(run)
+        begin(run)
         with _noting_why_it_stops(run, stage):
             if not stage.quick:
                 _check_data(run)
@@ -30,7 +30,17 @@ def execute(
                 results.check_failures(run)
             if stage.outputs:
                 stage.why = why_it_runs(run, stage)
-            run.build(stage, part)
+            try:
+                run.build(stage, part)
+            finally:
+                with suppress(OSError):  # a full disk is the error to tell of
+                    results_link.drop_outdated(run)
+            stage.note_use()
+
+
+def begin(run: Run) -> None:
+    cache_usage.register(run)
+    results_link.turn_to(run)
 
 
 @contextmanager
@@ -69,5 +79,5 @@ def finish(run: Run) -> None:
 
 def is_finished(run: Run, *, linked: bool = True) -> bool:
     """Whether its results are published and, unless `linked` is false, `WORKDIR/results` shows them."""
-    entry = cache_usage.entry_path(run.settings.cachedir, run.settings.run.workdir, run.id)
-    return results.is_published(run, linked=linked) and entry.exists() and not results.too_many_failures(run)
+    is_recorded = results.is_published(run, linked=linked) and cache_usage.is_registered(run)
+    return is_recorded and not results.too_many_failures(run)

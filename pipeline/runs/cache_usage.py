@@ -10,10 +10,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from pipeline.caching.atomic_files import digest, read_json_if_whole, write_json
-from pipeline.caching.outputs import RECORD, prepare_cache
+from pipeline.caching.locks import is_read_only, locked
+from pipeline.caching.outputs import RECORD
+from pipeline.errors import PipelineError
 from pipeline.runs.run import Run
 from pipeline.stages.base import ManifestPendingError, Stage, closure
 
@@ -22,8 +22,8 @@ _LEASE_SECONDS = 600
 
 
 def entry_path(cachedir: Path, workdir: Path, run_id: str) -> Path:
-    """Work folders that share a cache each have their own entry for a run."""
-    place = digest(portable_cachedir(cachedir, workdir) == "cache" or str(workdir))[:8]
+    """Work folders that share a cache each have an entry for a run. The one that holds the cache may move with it."""
+    place = digest(cachedir.resolve() == workdir.resolve() / "cache" or str(workdir))[:8]
     return cachedir / "runs" / f"{run_id}.{place}.json"
 
 
@@ -38,14 +38,10 @@ def portable_cachedir(cachedir: Path, workdir: Path) -> str:
     return str(cachedir.relative_to(workdir) if cachedir.is_relative_to(workdir) else cachedir)
 
 
-def registry_lock(cachedir: Path) -> filelock.BaseFileLock:
-    """Held while an entry or a lease is written, and while `vfib clean` deletes."""
-    prepare_cache(cachedir)
-    return filelock.FileLock(cachedir / ".lock")
-
-
 def register(run: Run) -> None:
     """Note every output that the run has or will have. Until the manifest is built, only some keys are known."""
+    if is_read_only(run.settings.cachedir):
+        return
     uses, complete = set(), True
     for stage in closure(run.whole, run.target, *run.target.may_build):
         try:
@@ -53,7 +49,7 @@ def register(run: Run) -> None:
         except ManifestPendingError:
             complete = complete and stage not in run.stages
     path = entry_path(run.settings.cachedir, run.settings.run.workdir, run.id)
-    with registry_lock(run.settings.cachedir):
+    with locked(run.settings.cachedir):
         old = read_json_if_whole(path) or {"uses": [], "built": []}
         built = {name for name in uses if (run.settings.cachedir / name / RECORD).exists()}
         entry: dict[str, Any] = {
@@ -61,15 +57,24 @@ def register(run: Run) -> None:
             "built": sorted({*built, *old["built"]}),
             "complete": complete,
         }
+        entry["workdir"] = str(run.settings.run.workdir)
         entry |= {"first_asked": old.get("first_asked", time.time()), "name": run.settings.run.name or old.get("name")}
         if (entry := old | entry) != old:
             write_json(path, entry)
+    for stage in run.stages:
+        stage.note_use()
+
+
+def is_registered(run: Run) -> bool:
+    cachedir = run.settings.cachedir
+    has_entry = entry_path(cachedir, run.settings.run.workdir, run.id).exists()
+    return is_read_only(cachedir) or (has_entry and all(stage.use_is_noted() for stage in run.stages))
 
 
 def note_state(run: Run, stage: Stage, stopped: str | None) -> None:
     """Note why a stage stopped or, with None, that it has begun. A failure stays while its run's others go on."""
     path = entry_path(run.settings.cachedir, run.settings.run.workdir, run.id)
-    with suppress(OSError), registry_lock(run.settings.cachedir):  # a full disk is itself such a reason
+    with suppress(OSError, PipelineError), locked(run.settings.cachedir):  # a full disk is itself such a reason
         entry = read_json_if_whole(path)
         if entry and (stopped or entry.get("stopped_at", 0) < run.context.as_of):
             now = {"stage": stage.label, "stopped": stopped, "stopped_at": time.time() if stopped else 0}
@@ -79,8 +84,11 @@ def note_state(run: Run, stage: Stage, stopped: str | None) -> None:
 @contextmanager
 def lease(run: Run) -> Iterator[None]:
     """Shows other hosts that the run is at work, by a file that is touched now and then. Locks may not reach them."""
+    if is_read_only(run.settings.cachedir):
+        yield
+        return
     path = run.settings.cachedir / "leases" / f"{uuid.uuid4().hex[:12]}.json"
-    with registry_lock(run.settings.cachedir):
+    with locked(run.settings.cachedir):
         write_json(path, {"run": run.id, "host": socket.gethostname(), "pid": os.getpid()})
     stop = threading.Event()
 

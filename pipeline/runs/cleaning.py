@@ -2,21 +2,27 @@
 
 import re
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pipeline.caching.atomic_files import read_json_if_whole
-from pipeline.caching.outputs import CHECKPOINT_PREFIX, DRAFT_PREFIX, LOCK, RECORD, Stored
+from pipeline.caching.locks import LOCK
+from pipeline.caching.outputs import CHECKPOINT_PREFIX, DRAFT_PREFIX, RECORD, Stored
 from pipeline.errors import PipelineError
 from pipeline.launch import submissions
 from pipeline.runs import cache_usage
+from pipeline.runs.irreplaceable import irreplaceable_among
 from pipeline.runs.recorded import RUN_FILE
 from pipeline.runs.results import RESULT_FILES
+from pipeline.runs.results_link import is_copy
 from pipeline.stages.catalogue import STAGE_TYPES
 
 _KEY = re.compile("[0-9a-f]{16}")
+_LEFTOVER = "left by a killed job"
+IRREPLACEABLE_FLAG = "--even-if-irreplaceable"
 
 
 class Item(NamedTuple):
@@ -52,9 +58,18 @@ class Item(NamedTuple):
 
 
 def find_removable(
-    workdir: Path, cachedir: Path, *, frames: bool = False, runs: Sequence[str] = ()
+    workdir: Path,
+    cachedir: Path,
+    *,
+    frames: bool = False,
+    runs: Sequence[str] = (),
+    irreplaceable: bool = False,
+    videos: Path | None = None,
 ) -> tuple[list[Item], list[str]]:
-    """What can go, and notes on what is kept back. `frames` and `runs` name what would otherwise stay."""
+    """What can go, and notes on what is kept back.
+
+    `frames`, `runs` and `irreplaceable` name what would otherwise stay. `videos` is where those may have moved to.
+    """
     leases = cache_usage.leases(cachedir)
     active = {run_id for run_id in leases.values() if run_id} | submissions.active_runs(cachedir)
     entries = {path: read_json_if_whole(path) for path in (cachedir / "runs").glob("*.json")}
@@ -73,26 +88,63 @@ def find_removable(
         raise PipelineError(
             f"{damaged[0]} is damaged, so what its run uses is unknown; run it again, or name it with --run"
         )
-    needed = {name for entry in busy.values() if entry for name in entry["uses"]}
-    referred = {
-        name for path, entry in entries.items() if entry and path not in named.values() for name in entry["uses"]
-    }
+    own = {cache_usage.entry_path(cachedir, workdir, path.name.partition(".")[0]) for path in entries}
+    foreign = {path: entry for path, entry in entries.items() if path not in own}
+    needed = _used_by(busy)
+    kept = needed | _used_by(foreign)
+    referred = _used_by({path: entry for path, entry in entries.items() if path not in named.values()})
+    notes = [f"Keeping all that run {run_id} needs: it is running or submitted." for run_id in sorted(active)]
+    if frames or runs:
+        asked = _used_by({path: entries.get(path) for path in (own if frames else named.values())})
+        others = {entry.get("workdir", path) for path, entry in foreign.items() if entry and asked & {*entry["uses"]}}
+        notes += sorted(f"Keeping what another work folder uses: {other}" for other in others)
 
-    items = [
-        Item("lease", "left by a killed job", path.parent, [path]) for path, run_id in leases.items() if not run_id
-    ]
-    for run_id, path in named.items():
-        folder = workdir / "runs" / run_id
-        copies = (read_json_if_whole(folder / RUN_FILE) or {}).get("copies", ())
-        names = [name for name in {*RESULT_FILES, *copies} if not name.endswith("/") and ".." not in name.split("/")]
-        paths = [*(folder / name for name in names if name.startswith(RESULT_FILES)), path]
-        if (link := workdir / "results").is_symlink() and link.resolve() == folder.resolve():
-            paths.append(link)
-        items.append(Item("run", "named", folder if folder.exists() else path.parent, paths))
+    items = [Item("lease", _LEFTOVER, path.parent, [path]) for path, run_id in leases.items() if not run_id]
+    items += (_results_of(workdir, run_id, entry) for run_id, entry in named.items())
+    outputs: dict[str, Item] = {}
     for stored in _key_folders(cachedir):
-        if stored.name not in needed:
-            items += _removable_in(stored, referred=stored.name in referred, frames=frames)
-    return items, [f"Keeping all that run {run_id} needs: it is running or submitted." for run_id in sorted(active)]
+        if stored.name not in needed and (drafts := list(stored.folder.glob(f"{DRAFT_PREFIX}*"))):
+            items.append(Item(stored.stage, _LEFTOVER, stored.folder, drafts))
+        if stored.name not in kept and (item := _removable(stored, referred=stored.name in referred, frames=frames)):
+            outputs[stored.name] = item
+    lost = irreplaceable_among(outputs.keys(), cachedir, videos)
+    if lost and not irreplaceable:
+        _refuse_to_lose(lost, _used_by({path: entries.get(path) for path in named.values()}))
+        notes += [f"Keeping {what}. {IRREPLACEABLE_FLAG} deletes them." for what in _described(lost)]
+        return [*items, *(item for name, item in outputs.items() if name not in lost)], notes
+    marked = (
+        item._replace(why=f"CANNOT BE REBUILT: {lost[name]}") if name in lost else item
+        for name, item in outputs.items()
+    )
+    return [*items, *marked], notes
+
+
+def _used_by(entries: dict[Path, dict[str, Any] | None]) -> set[str]:
+    return {name for entry in entries.values() if entry for name in entry["uses"]}
+
+
+def _refuse_to_lose(lost: dict[str, str], of_named_runs: set[str]) -> None:
+    """A run goes whole or not at all: its features are of no use without its tables."""
+    if own := {name: why for name, why in lost.items() if name in of_named_runs}:
+        raise PipelineError(
+            f"nothing was deleted, since this would take {' and '.join(_described(own))}; if the videos have moved, "
+            f"pass --data-videos DIR, and to delete them all the same, {IRREPLACEABLE_FLAG}"
+        )
+
+
+def _described(lost: dict[str, str]) -> list[str]:
+    counts = Counter((name.partition("/")[0], why) for name, why in lost.items())
+    return [f"{count:,} shard(s) of {stage} that cannot be rebuilt ({why})" for (stage, why), count in counts.items()]
+
+
+def _results_of(workdir: Path, run_id: str, entry: Path) -> Item:
+    folder = workdir / "runs" / run_id
+    copies = (read_json_if_whole(folder / RUN_FILE) or {}).get("copies", ())
+    names = {*(name for name in RESULT_FILES if not name.endswith("/")), *filter(is_copy, copies)}
+    paths = [*(folder / name for name in names), entry]
+    if (link := workdir / "results").is_symlink() and link.resolve() == folder.resolve():
+        paths.append(link)
+    return Item("run", "named", folder if folder.exists() else entry.parent, paths)
 
 
 def _key_folders(cachedir: Path) -> Iterator[Stored]:
@@ -102,19 +154,16 @@ def _key_folders(cachedir: Path) -> Iterator[Stored]:
                 yield Stored(cachedir, f"{stage}/{folder.name}")
 
 
-def _removable_in(stored: Stored, *, referred: bool, frames: bool) -> Iterator[Item]:
+def _removable(stored: Stored, *, referred: bool, frames: bool) -> Item | None:
     folder, record = stored.folder, stored.record()
     files = [
         path
         for name in (record.files if record else ())
         if (path := folder / name).exists() and ".." not in path.parts[len(folder.parts) :]
     ]
-    if drafts := list(folder.glob(f"{DRAFT_PREFIX}*")):
-        yield Item(stored.stage, "left by a killed job", folder, drafts)
-    if (what := STAGE_TYPES[stored.stage].deletable_files) and files:
-        if frames:  # the record of frames in use stays: it lists the failed clips
-            yield Item(stored.stage, what, folder, files if referred else [*files, folder / RECORD, folder / LOCK])
-    elif not referred:  # a recorded run keeps its checkpoints too, and resumes from them
-        paths = [*files, *folder.glob(f"{CHECKPOINT_PREFIX}*"), *folder.glob(f".{CHECKPOINT_PREFIX}*")]
-        if paths := [*paths, *(path for path in (folder / RECORD, folder / LOCK) if path.exists())]:
-            yield Item(stored.stage, "no recorded run refers to it", folder, paths)
+    if referred:  # it keeps its checkpoints too, and the record of its frames, which lists the failed clips
+        what = STAGE_TYPES[stored.stage].deletable_files
+        return Item(stored.stage, what, folder, files) if frames and what and files else None
+    paths = [*files, *folder.glob(f"{CHECKPOINT_PREFIX}*"), *folder.glob(f".{CHECKPOINT_PREFIX}*")]
+    paths += (path for path in (folder / RECORD, folder / LOCK) if path.exists())
+    return Item(stored.stage, "no recorded run refers to it", folder, paths) if paths else None

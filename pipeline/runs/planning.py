@@ -108,7 +108,7 @@ class _Explainer:
             self._earlier[stage] = [
                 (stored, record.ingredients)
                 for stored, record in stored_outputs(self._cachedir, stage)
-                if record.finished < self._built_before
+                if not record.built_since(self._built_before)
             ]
         return self._earlier[stage]
 

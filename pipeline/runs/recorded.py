@@ -5,12 +5,16 @@ from typing import Any, NamedTuple
 
 from extractors.streams import all_streams
 from pipeline.caching.atomic_files import read_json, read_json_if_whole
-from pipeline.caching.outputs import whole_folder
+from pipeline.caching.outputs import Stored, whole_folder
+from pipeline.config.settings import flag
 from pipeline.errors import PipelineError
 from pipeline.stages.backbone_key import LOCAL_MODEL
 from pipeline.stages.train_model import MODEL_FILE
 
 RUN_FILE = "run.json"
+
+Wanted = dict[tuple[str, str], Any]
+"""Values of settings by section and key, as JSON has them."""
 
 
 class RecordedModel(NamedTuple):
@@ -19,6 +23,8 @@ class RecordedModel(NamedTuple):
     """What an exported file holds besides its members."""
     names: list[str]
     """The variants and backbones that the run's own settings name."""
+    label: str
+    """What to call it."""
 
     def export(self, path: Path) -> None:
         from models.methods.model_file import join_models
@@ -45,29 +51,85 @@ def find_run(workdir: Path, name: str) -> dict[str, Any]:
     raise PipelineError(f"{workdir} has no finished run {name}; `vfib runs` lists them")
 
 
-def latest_model(workdir: Path, run_name: str | None = None) -> RecordedModel:
-    """That of the last run that has one, or of the run with this name or id."""
+def cache_of(run: dict[str, Any], workdir: Path, cachedir: Path | None = None) -> Path:
+    """Where the run's outputs are: in the user's `cachedir` if they are there, or else where they were built."""
+    built_in = workdir / run["cachedir"]
+    names = [
+        *(run["model"] or {}).get("members", ()),
+        *(name for each in run["features"].values() for name in each["shards"]),
+    ]
+    return (
+        cachedir
+        if cachedir and (not built_in.is_dir() or all((cachedir / name).is_dir() for name in names))
+        else built_in
+    )
+
+
+def recorded_models(workdir: Path, run_name: str | None = None) -> list[dict[str, Any]]:
+    """The run.json of each run with a model, or of the one with this name or id, the one last asked for first."""
     if not workdir.is_dir():
         raise PipelineError(f"{workdir} does not exist; pass --run-workdir DIR")
-    run = (
-        find_run(workdir, run_name) if run_name else next((run for run in recorded_runs(workdir) if run["model"]), None)
-    )
-    if run and not run["model"]:
+    runs = [find_run(workdir, run_name)] if run_name else recorded_runs(workdir)
+    if with_model := [run for run in runs if run["model"]]:
+        return with_model
+    if run_name:
         raise PipelineError(f"the run {run_name} has no model; run Evaluate with its settings, or choose another")
-    if run is None:
+    raise PipelineError(
+        f"{workdir} has no trained model; run RunAll there first, "
+        "or ask `vfib predict` with --zero-shot or --model FILE"
+    )
+
+
+def latest_model(
+    workdir: Path, run_name: str | None = None, *, wanted: Wanted | None = None, cachedir: Path | None = None
+) -> RecordedModel:
+    """The model that was last evaluated or, if none was, last trained, among those with the `wanted` settings."""
+    runs = sorted(recorded_models(workdir, run_name), key=lambda run: -run.get("shown", run["asked"]))
+    compared = [_with_compared_model(run, variant) for run in runs for variant in run.get("compared", ())]
+    candidates = [*runs, *(compared if ("model", "variant") in (wanted or {}) else ())]
+    if not (fitting := [run for run in candidates if not _differences(run, wanted or {})]):
+        nearest = min(candidates, key=lambda run: len(_differences(run, wanted or {})))
         raise PipelineError(
-            f"{workdir} has no trained model; run RunAll there first, "
-            "or ask `vfib predict` with --zero-shot or --model FILE"
+            f"{f'the run {run_name}' if run_name else workdir} has no model with these flags: the nearest, of run "
+            f"{nearest['id']}, has {', '.join(_differences(nearest, wanted or {}))}; "
+            "run RunAll with them, or leave them out"
         )
-    return model_of(run, workdir)
+    return model_of(next((run for run in fitting if run["model"]["evaluation"]), fitting[0]), workdir, cachedir)
 
 
-def model_of(run: dict[str, Any], workdir: Path) -> RecordedModel:
+def _with_compared_model(run: dict[str, Any], variant: str) -> dict[str, Any]:
+    settings = run["settings"] | {"model": run["settings"]["model"] | {"variant": variant}}
+    return run | {"model": run["compared"][variant], "settings": settings, "is_compared": True}
+
+
+def _differences(run: dict[str, Any], wanted: Wanted) -> list[str]:
+    own = {(section, key): run["settings"].get(section, {}).get(key) for section, key in wanted}
+    return [f"{flag(*name)} {'unset' if own[name] is None else own[name]}" for name in own if own[name] != wanted[name]]
+
+
+def _model_files(run: dict[str, Any], folder: Path, cachedir: Path) -> tuple[list[Path], dict[str, Any]]:
+    """The members' files and an ensemble's metrics, as they were when the run was scored.
+
+    The cache has them unless another run has forced them since, or they are lost. Then the run's own copies serve.
+    """
+    model = run["model"]
+    is_ensemble = model.get("is_ensemble", len(model["members"]) > 1)
+    try:
+        files = [whole_folder(cachedir, name) / MODEL_FILE for name in model["members"]]
+        stamps = zip(model["members"], model.get("stamps", ()), strict=False)
+        if any((record := Stored(cachedir, name).record()) and record.stamp != stamp for name, stamp in stamps):
+            raise PipelineError(f"the model of run {run['id']} has been trained again; run Evaluate with its settings")
+        return files, read_json(whole_folder(cachedir, model["evaluation"]) / "metrics.json") if is_ensemble else {}
+    except PipelineError:
+        if run.get("is_compared") or not (folder / MODEL_FILE).exists():
+            raise
+        return [folder / MODEL_FILE], read_json(folder / "metrics.json") if is_ensemble else {}
+
+
+def model_of(run: dict[str, Any], workdir: Path, cachedir: Path | None = None) -> RecordedModel:
     """`run` is the content of a run.json."""
-    model, settings, cachedir = run["model"], run["settings"], workdir / run["cachedir"]
-    files = [whole_folder(cachedir, name) / MODEL_FILE for name in model["members"]]
-    is_ensemble = model.get("is_ensemble", len(files) > 1)
-    metrics = read_json(whole_folder(cachedir, model["evaluation"]) / "metrics.json") if is_ensemble else {}
+    model, settings = run["model"], run["settings"]
+    files, metrics = _model_files(run, workdir / "runs" / run["id"], cache_of(run, workdir, cachedir))
     made_by = {stream: features["settings"] for stream, features in run["features"].items()}
     extracted = {stream: made for stream, made in made_by.items() if not made.get("ready")}
     metadata = {
@@ -88,7 +150,9 @@ def model_of(run: dict[str, Any], workdir: Path) -> RecordedModel:
         },
         "user_code": model.get("user_code", {}),
     }
-    return RecordedModel(files, metadata, names_in(settings))
+    label = f"{settings['model']['variant']} of run {run.get('name') or run['id']}"
+    label += "" if model["evaluation"] else ", which has not been evaluated"
+    return RecordedModel(files, metadata, names_in(settings), label)
 
 
 def names_in(settings: dict[str, Any]) -> list[str]:

@@ -1,34 +1,45 @@
-"""A run's folder of results, and the link `WORKDIR/results` to that of the run last asked for."""
+"""A run's folder of results."""
 
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 from pipeline.caching.atomic_files import csv_text, json_lines, read_json_if_whole, replacing, write_json
-from pipeline.caching.outputs import Output
+from pipeline.caching.outputs import Output, Stored
 from pipeline.errors import PipelineError
+from pipeline.progress import say
 from pipeline.runs.cache_usage import portable_cachedir
-from pipeline.runs.recorded import RUN_FILE, model_of, run_named
+from pipeline.runs.recorded import RUN_FILE, model_of, recorded_runs, run_named
+from pipeline.runs.results_link import (
+    COPIED_FILES,
+    HISTORY_FILE,
+    dated_folder,
+    folder_of,
+    is_linked,
+    link_of,
+    point_link,
+    remove_copies,
+    takes_link,
+)
 from pipeline.runs.run import Run
 from pipeline.stages.base import Stage, closure
 from pipeline.stages.build_manifest import MISSING_VIDEO
-from pipeline.stages.catalogue import STAGE_TYPES
 from pipeline.stages.evaluate_model import EvaluateStage
 from pipeline.stages.sharded import FeaturesStage
 from pipeline.stages.train_model import MODEL_FILE, TrainStage
+from pipeline.stages.write_report import ReportStage
 
 FAILED_FILE = "failed_clips.csv"
 _EXACT_FAILED_FILE = "failed_clips.jsonl"
-HISTORY_FILE = "history.csv"
-_COPIED_FILES = dict.fromkeys(name for kind in STAGE_TYPES.values() for name in kind.published_files)
-RESULT_FILES = (RUN_FILE, FAILED_FILE, *_COPIED_FILES, HISTORY_FILE, MODEL_FILE, _EXACT_FAILED_FILE)
+RESULT_FILES = (RUN_FILE, FAILED_FILE, *COPIED_FILES, HISTORY_FILE, MODEL_FILE, _EXACT_FAILED_FILE)
 _EPOCH_COLUMNS = ("epoch", "loss", "val_loss", "val_accuracy", "seconds")
 
 
-def folder_of(run: Run) -> Path:
-    return run.settings.run.workdir / "runs" / run.id
+def shown_in(run: Run) -> Path:
+    """The run's folder, by the link if that leads there."""
+    return link_of(run) if is_linked(run) else folder_of(run)
 
 
 def named_files(run: Run) -> dict[str, Path]:
@@ -73,7 +84,15 @@ def _description(run: Run) -> dict[str, Any]:
             for stage in stored
         },
         "model": _model_description(chosen) if chosen else None,
+        "compared": _compared_models(run),
     }
+
+
+def _compared_models(run: Run) -> dict[str, Any]:
+    """By variant, the other models of its report."""
+    others = run.whole.evaluations if isinstance(run.whole, ReportStage) else []
+    found = {each.settings.model.variant: _model_description(each) for each in reversed(others) if each is not run.main}
+    return {variant: model for variant, model in found.items() if model}
 
 
 def _model_description(evaluation: EvaluateStage) -> dict[str, Any] | None:
@@ -119,9 +138,11 @@ def _keeps_failed_table(run: Run) -> bool:
 
 
 def is_published(run: Run, *, linked: bool = True) -> bool:
-    folder, link = folder_of(run), run.settings.run.workdir / "results"
+    folder = folder_of(run)
     stored = read_json_if_whole(folder / RUN_FILE)
-    if not stored or (linked and link.resolve() != folder.resolve()) or not (folder / FAILED_FILE).exists():
+    if not stored or (linked and takes_link(run) and not is_linked(run)) or not (folder / FAILED_FILE).exists():
+        return False
+    if linked and recorded_runs(run.settings.run.workdir)[0]["id"] != run.id:  # exports go by the run last asked for
         return False
     if stored["model"] and not (folder / MODEL_FILE).exists():
         return False
@@ -131,18 +152,18 @@ def is_published(run: Run, *, linked: bool = True) -> bool:
         (path := folder / HISTORY_FILE).exists() and path.read_bytes() == history
     ):
         return False
-    same = all(stored[key] == value for key, value in _description(run).items())
+    same = all(stored.get(key) == value for key, value in _description(run).items())
     listed = _keeps_failed_table(run) or (folder / FAILED_FILE).read_bytes() == _failed_table(run)
     sizes = ((folder / name, (output.folder / name).stat().st_size) for name, output in _copies(run).items())
     return same and listed and all(path.exists() and path.stat().st_size == size for path, size in sizes)
 
 
 def publish(run: Run) -> None:
-    """Copy what the run has so far, and point the link at it."""
-    folder, link = folder_of(run), run.settings.run.workdir / "results"
-    if link.exists() and not link.is_symlink():  # a copy that followed links, or the user's own folder
-        link.rename(link.with_name(f"results-{time.strftime('%Y%m%d-%H%M%S')}"))
-    for name, output in _copies(run).items():
+    """Make the run's folder hold what the run has so far, and no more, and point the link at it if it takes that."""
+    folder, copies, is_shown = folder_of(run), _copies(run), takes_link(run)
+    _save_what_the_cache_has_lost(run, copies.keys())
+    remove_copies(folder, set(COPIED_FILES).union(_record_of(run).get("copies", ())) - copies.keys())
+    for name, output in copies.items():
         with replacing(folder / name) as temporary:
             shutil.copyfile(output.folder / name, temporary)
     if not _keeps_failed_table(run):
@@ -152,10 +173,13 @@ def publish(run: Run) -> None:
     if history := _history_table(run):
         with replacing(folder / HISTORY_FILE) as temporary:
             temporary.write_bytes(history)
-    earlier, now = read_json_if_whole(folder / RUN_FILE) or {}, time.time()
+    else:
+        (folder / HISTORY_FILE).unlink(missing_ok=True)
+    earlier, now = _record_of(run), time.time()
     settings = run.chosen.settings if run.chosen and run.goal == "Sweep" else run.settings
     request: dict[str, Any] = {"goal": run.goal, "asked": now, "settings": settings.model_dump(mode="json")}
     request["first_asked"] = earlier.get("first_asked", earlier.get("asked", min(now, run.context.as_of)))
+    request["shown"] = now if is_shown else earlier.get("shown", earlier.get("asked", 0))
     if run.settings.run.name:
         request |= {"name": run.settings.run.name, "named": now}
     else:
@@ -163,12 +187,24 @@ def publish(run: Run) -> None:
     record = _description(run) | request
     _publish_model(run, record)
     write_json(folder / RUN_FILE, record, indent=1)
-    with replacing(link) as temporary:
-        temporary.symlink_to(folder.relative_to(link.parent))
+    if is_shown:
+        point_link(run)
+
+
+def _save_what_the_cache_has_lost(run: Run, replaced: Collection[str]) -> None:
+    """Results that are about to go may be the only copy, if the user has deleted the cache."""
+    going = (source for name, (source, _) in _record_of(run).get("copies", {}).items() if name not in replaced)
+    if any(Stored(run.settings.cachedir, source).record() is None for source in going):
+        shutil.copytree(folder_of(run), saved := dated_folder(run))
+        say(f"The cache no longer has this run's earlier results, so they are kept in {saved}.")
+
+
+def _record_of(run: Run) -> dict[str, Any]:
+    return read_json_if_whole(folder_of(run) / RUN_FILE) or {}
 
 
 def _publish_model(run: Run, record: dict[str, Any]) -> None:
-    path, earlier = folder_of(run) / MODEL_FILE, read_json_if_whole(folder_of(run) / RUN_FILE) or {}
+    path, earlier = folder_of(run) / MODEL_FILE, _record_of(run)
     if not record["model"]:
         path.unlink(missing_ok=True)
     elif not path.exists() or earlier.get("model") != record["model"]:
@@ -187,7 +223,7 @@ def check_failures(run: Run) -> None:
         absent = any(failure.reason == MISSING_VIDEO for failure in failures)
         raise PipelineError(
             f"{len(failures):,} of {len(run.all_clips()):,} clips failed, such as {failures[0].clip_id} "
-            f"({failures[0].reason}); see {run.settings.run.workdir / 'results' / FAILED_FILE}, then fix them "
+            f"({failures[0].reason}); see {shown_in(run) / FAILED_FILE}, then fix them "
             f"or raise --data-max-failed-fraction (now {run.settings.data.max_failed_fraction})"
             + (", or pass --data-only-present to leave out the rows of missing videos" if absent else "")
         )

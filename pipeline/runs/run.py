@@ -144,8 +144,11 @@ class Run(StageGraph):
         todo = stage.todo(part)
         if not readers or any(each.reason(0) for each in readers if not each.sharded):
             return todo
+        sharded = [each for each in readers if isinstance(each, ShardedStage)]
         return {
-            index: why for index, why in todo.items() if any(each.reason(index) for each in readers if each.sharded)
+            index: why
+            for index, why in todo.items()
+            if any(each.reason(index) and not each.holders(index) for each in sharded)
         }
 
     def complete(self, stage: Stage, part: Part | None = None) -> bool:

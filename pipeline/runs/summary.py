@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.caching.atomic_files import read_json
-from pipeline.runs.results import FAILED_FILE, RESULT_FILES
+from pipeline.runs.recorded import recorded_runs
+from pipeline.runs.results import FAILED_FILE, RESULT_FILES, shown_in
+from pipeline.runs.results_link import is_linked, link_of
 from pipeline.runs.run import Run
 from pipeline.stages.base import Goal, Stage
 from pipeline.stages.choose_settings import FLAGS_FILE, SweepStage
@@ -22,7 +24,7 @@ def summary(run: Run) -> list[str]:
     """The last lines of a run."""
     if run.settings.run.part:
         return [f"{run.goal} part {run.settings.run.part} is done."]
-    link = run.settings.run.workdir / "results"
+    link = shown_in(run)
     lines = _sweep_lines(run.target) if isinstance(run.target, SweepStage) else _accuracy_lines(run)
     if run.settings.evaluate.by and run.goal in ("RunAll", "Reproduce", "Report"):
         lines += _breakdown_lines(link / "breakdown.csv", run.main.detail)
@@ -33,11 +35,22 @@ def summary(run: Run) -> list[str]:
         )
     if failures := run.failures():
         lines.append(f"{len(failures):,} of {len(run.all_clips()):,} clips failed: see {link / FAILED_FILE}")
+    lines += _where_the_report_is(run)
     if run.goal not in ("RunAll", "Reproduce") and not run.target.published_files:
         own = [stage for stage in run.stages if stage.name == run.goal]
         return [*lines, f"{run.goal} is done, in run {run.id}. Its files:", *(f"  {_files_of(each)}" for each in own)]
     files = [name for name in RESULT_FILES[1:] if (link / name).exists() and not name.endswith(".jsonl")]
     return [*lines, f"Results in {link}: {', '.join(files)} (run {run.settings.run.name or run.id})"]
+
+
+def _where_the_report_is(run: Run) -> list[str]:
+    link = link_of(run)
+    if not is_linked(run):
+        return [f"{link} still shows run {link.resolve().name}."]
+    reported = (each["id"] for each in recorded_runs(link.parent) if "report.html" in each["copies"])
+    if not (link / "report.html").exists() and (last := next(reported, None)):
+        return [f"The last report is that of another run: {link.parent / 'runs' / last / 'report.html'}"]
+    return []
 
 
 def what_ran(run: Run) -> str:
@@ -46,7 +59,7 @@ def what_ran(run: Run) -> str:
     ran: dict[tuple[str, str], list[Stage]] = defaultdict(list)
     for stage in (stage for stage in run.stages if not isinstance(stage, Goal)):
         records = [record for output in stage.outputs if (record := output.record())]
-        if new := [record for record in records if record.finished >= run.context.as_of]:
+        if new := [record for record in records if record.built_since(run.context.as_of)]:
             ran[stage.name, new[0].notes.get("why", "not built yet")].append(stage)
         else:
             cached[stage.name].append(stage)

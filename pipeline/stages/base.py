@@ -90,6 +90,12 @@ class Stage:
     def prepare(self) -> None:
         """Fetch and try the weights that this stage will need, before slow work or a submission."""
 
+    def note_use(self) -> None:
+        """Tell the cache whatever later runs must know about this run having used the stage, built or cached."""
+
+    def use_is_noted(self) -> bool:
+        return True
+
     def failures(self) -> list[Failure]:
         """The clips that it is known to lack, less those that it will try again."""
         return []
@@ -118,7 +124,7 @@ class Stage:
         record = output.record()
         if record is None and not (output.folder / RECORD).exists():
             return NEW
-        if record and self.forced and record.finished < self.context.as_of:
+        if record and self.forced and not record.built_since(self.context.as_of):
             return FORCED
         if (damage := output.damage()) or record is None:
             return damage
@@ -163,7 +169,7 @@ class Stage:
         raise NotImplementedError
 
     @contextmanager
-    def drafting(self, index: int) -> Iterator[Draft | None]:
+    def drafting(self, index: int, *, reads_sources: bool = True) -> Iterator[Draft | None]:
         """A draft to fill, or None if another run built the output while we waited for its lock."""
         output = self.outputs[index]
         self.code_key.check_unchanged()
@@ -173,7 +179,7 @@ class Stage:
                 return
             if reason == output.damage() and reason != NEW and (output.folder / RECORD).exists():
                 say(f"{self.label}: {reason}; rebuilding it")
-            with output.building(self.stamps(index), self.context.as_of) as draft:
+            with output.building(self.stamps(index) if reads_sources else {}, self.context.as_of) as draft:
                 draft.notes["why"] = self.why or reason
                 yield draft
 

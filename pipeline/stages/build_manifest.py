@@ -9,14 +9,15 @@ from manifests import DataError
 from manifests.account import Account, some_of
 from manifests.demo import NUM_CLIPS, render_demo
 from manifests.manifest import Clip, Sentence, locate, read_annotations, whole_videos
-from manifests.video_files.listing import Listing
+from manifests.video_files.listing import Listing, list_videos
 from manifests.video_files.names import Kind, kind_of
 from pipeline.caching.atomic_files import digest, read_json, write_json
+from pipeline.caching.known_videos import LISTING_FILE, clip_digest
 from pipeline.caching.outputs import Draft, Output
 from pipeline.progress import say
 from pipeline.stages.base import ManifestPendingError, Stage
 from pipeline.stages.context import Context
-from pipeline.stages.inputs import LISTING_FILE, Inputs
+from pipeline.stages.inputs import Inputs
 from pipeline.stages.stored_rows import read_rows, write_rows
 from vfib_moves import renamed
 
@@ -173,7 +174,19 @@ class ClipsStage(TableStage):
         self.inputs.check_videos()
         if not self.inputs.listing and not self.complete():  # whether they are images is known once they are named
             return super().check()
-        return [f"There are no videos in {self.inputs.videos}; going on with those that the cache remembers."]
+        others = " that the annotations name" if list_videos(self.inputs.videos, self.inputs.tree) else ""
+        return [f"There are no videos in {self.inputs.videos}{others}; going on with those that the cache remembers."]
+
+    def note_use(self) -> None:
+        if self._was_seen:
+            self.inputs.known.note(self.inputs.videos, self.output)
+
+    def use_is_noted(self) -> bool:
+        return not self._was_seen or self.inputs.known.has_noted(self.inputs.videos, self.output)
+
+    @property
+    def _was_seen(self) -> bool:
+        return self.complete() and self.videos_present
 
     def failures(self) -> list[Failure]:
         clips = self.clips if self.complete() else []
@@ -207,8 +220,7 @@ class ClipsStage(TableStage):
             def video_digest(name: str) -> str:
                 progress.advance(name not in seen)
                 seen.add(name)
-                content = inputs.video_digest(name, trust_memory=not self.forced)
-                return digest([content, self._folder_fps]) if kind_of(name) == Kind.FOLDER_OF_FRAMES else content
+                return clip_digest(name, inputs.video_digest(name, trust_memory=not self.forced), self._folder_fps)
 
             clips = locate(named, listed, video_digest)
         self.give_account(self._account(clips), draft)
@@ -217,7 +229,9 @@ class ClipsStage(TableStage):
             raise DataError(f"{missing} is in {inputs.videos}; check --data-videos")
         write_json(draft.folder / "clips.json", {"columns": Clip._fields, "rows": clips})
         write_json(draft.folder / LISTING_FILE, {"videos": inputs.memory()})
-        draft.notes.update(videos=str(inputs.videos), annotations=inputs.annotation_marks)
+        is_here = inputs.videos_present or any((inputs.videos / name).exists() for name in self._others)
+        folder = inputs.videos if is_here else inputs.last_seen_in
+        draft.notes.update(videos=str(folder), annotations=inputs.annotation_marks, folder_fps=self._folder_fps)
 
     def _account(self, clips: list[Clip]) -> Account:
         account, used = Account(), {clip.video for clip in clips if clip.digest}
@@ -225,6 +239,11 @@ class ClipsStage(TableStage):
             account.count(f"clips from {what}", *sorted(name for name in used if kind_of(name) == kind))
         if any(kind_of(name) == Kind.FOLDER_OF_FRAMES for name in used):
             account.note(f"folders of frames are taken to have {self._folder_fps:g} a second (--decode-folder-fps)")
+        account.count(
+            "videos with a new time but the same size and ends, taken as unchanged (if they were edited, pass "
+            "--run-force DecodeClips)",
+            *sorted(path.relative_to(self.inputs.videos).as_posix() for path in self.inputs.known.unverified),
+        )
         unreadable = self.inputs.tree.unreadable.items()
         account.count("folders that cannot be read", *(f"{name} ({reason})" for name, reason in unreadable))
         if not self.context.settings.data.limit:

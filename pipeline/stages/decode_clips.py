@@ -4,6 +4,7 @@ import importlib.util
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,8 +15,10 @@ from extractors.video.messages import Failure, Picture, Video
 from extractors.video.pool import DecoderPool
 from extractors.video.sampling import Span
 from manifests.manifest import Clip
+from manifests.video_files.listing import ENDS_BYTES, whole_digest
 from pipeline.caching.atomic_files import digest
-from pipeline.caching.outputs import Output, Record
+from pipeline.caching.known_videos import WHOLE_DIGESTS
+from pipeline.caching.outputs import Output, Record, Stored
 from pipeline.config.settings import Part
 from pipeline.errors import PipelineError
 from pipeline.launch import machine
@@ -62,13 +65,23 @@ class DecodeStage(ShardedStage):
     def sources(self, index: int) -> list[Output]:
         return []
 
+    @property
+    def videos_gone(self) -> bool:
+        return not self.manifest.videos_present
+
+    def copy_clips(self, holders: dict[Stored, set[str]], folder: Path) -> None:
+        from extractors.stores.frame_store import write_frames
+
+        kept = (each for at, ids in holders.items() for each in self._stored_pictures(at) if each.slot.clip_id in ids)
+        write_frames(folder / FRAMES_FILE, (), kept=kept)
+
     def to_retry(self, index: int, later_record: Record | None = None) -> list[Failure]:
         """The shard's failed clips that this run has yet to try again.
 
         Where the frames were deleted with their record, the `later_record` of their features lists the same clips.
         """
         record = self.outputs[index].record() or later_record
-        if not record or record.finished >= self.context.as_of or not self.manifest.videos_present:
+        if not record or record.built_since(self.context.as_of) or not self.manifest.videos_present:
             return []
         found = {clip.clip_id for clip in self.shards[index] if clip.digest} if record.notes["failed"] else set()
         every = self.context.settings.run.retry_failed
@@ -146,12 +159,20 @@ class DecodeStage(ShardedStage):
                 "failed": sorted(failed),
                 "code_digest": self.code,
                 "decoder": self._config.decoder,
+                WHOLE_DIGESTS: sorted(self._whole_digests(shard)),
             }
             draft.notes.update(notes)
         return None
 
+    def _whole_digests(self, shard: list[Clip]) -> Iterator[tuple[str, str]]:
+        """Taken now, while the system still has the files in memory. They later tell an edit from a new time."""
+        for name, known in {clip.video: clip.digest for clip in shard}.items():
+            with suppress(OSError):
+                if known and (path := self.manifest.inputs.videos / name).stat().st_size > ENDS_BYTES:
+                    yield known, whole_digest(path)
+
     @staticmethod
-    def _stored_pictures(output: Output) -> Iterator[Picture]:
+    def _stored_pictures(output: Stored) -> Iterator[Picture]:
         from extractors.stores.frame_store import FrameStore
 
         with FrameStore(output.folder / FRAMES_FILE) as store:

@@ -1,6 +1,7 @@
 """ExtractSpatial, ExtractTemporal and their like: a stream's backbone over the decoded frames of each shard."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from extractors.config import DECODE_VERSION, EXTRACT_VERSION, BackboneConfig
@@ -8,7 +9,8 @@ from extractors.streams import Stream, all_streams
 from extractors.video.sampling import PictureKind
 from manifests.manifest import Clip
 from models.pretrained.hub import note_branch
-from pipeline.caching.outputs import Output
+from pipeline.caching.known_videos import WHOLE_DIGESTS
+from pipeline.caching.outputs import Output, Stored
 from pipeline.config.settings import Part
 from pipeline.launch import machine
 from pipeline.stages.backbone_key import LOCAL_MODEL, BackboneKey
@@ -63,7 +65,21 @@ class ExtractStage(FeaturesStage):
         return backbone
 
     def prepare(self) -> None:
-        self._backbone  # noqa: B018 - loading it is the test, and `build` then finds it loaded
+        if not all(self.holders(index) for index in self.todo()):
+            self._backbone  # noqa: B018 - loading it is the test, and `build` then finds it loaded
+
+    @property
+    def videos_gone(self) -> bool:
+        return self.decode.videos_gone
+
+    def copy_clips(self, holders: dict[Stored, set[str]], folder: Path) -> None:
+        from extractors.stores.feature_store import ClipArrays, FeatureStore, write_features
+
+        arrays: dict[str, ClipArrays] = {}
+        for stored, clip_ids in holders.items():
+            store = FeatureStore([stored.folder / FEATURES_FILE])
+            arrays |= {clip_id: store.arrays(clip_id) for clip_id in store.clip_ids if clip_id in clip_ids}
+        write_features(folder / FEATURES_FILE, dict(sorted(arrays.items())))
 
     def sources(self, index: int) -> list[Output]:
         return [self.decode.outputs[index]]
@@ -102,6 +118,7 @@ class ExtractStage(FeaturesStage):
                             runner, frames.folder / FRAMES_FILE, target, kind=self._kind, advance=progress.advance
                         )
                         draft.notes.update(self._key.notes, failed=failed, code_digest=self.code, device=device)
+                        draft.notes[WHOLE_DIGESTS] = frames.notes.get(WHOLE_DIGESTS, [])
 
     def _check_disk(self, runner: "BatchRunner", todo: list[int]) -> None:
         from extractors.extraction import estimate_features

@@ -127,7 +127,7 @@ class ImportStage(FeaturesStage):
                     if draft:
                         arrays = {clip.clip_id: self._read(features, clip) for clip in shard if clip.digest}
                         write_features(draft.folder / FEATURES_FILE, arrays)
-                        draft.notes["failed"] = self._table.missing(shard)
+                        draft.notes.update(failed=self._table.missing(shard), source=str(self._table.path))
                 progress.advance(len(shard))
 
     def _read(self, features: ReadyFeatures, clip: Clip) -> ClipArrays:

@@ -1,27 +1,26 @@
 """The user's files, as they were when the run began."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from manifests import DataConfig, DataError
 from manifests.formats.discovery import all_paths, find_annotations, unused_files
 from manifests.formats.reading import AnnotationFile
 from manifests.formats.subtitles import SUBTITLE_SUFFIXES
+from manifests.manifest import read_annotations
 from manifests.video_files.finder import VideoFinder
-from manifests.video_files.listing import Listing, list_others, list_videos, other_names, video_digest
+from manifests.video_files.listing import Listing, list_others, list_videos, other_names
 from manifests.video_files.names import Kind, kind_of
 from manifests.video_files.tree import Tree, scan
-from pipeline.caching.atomic_files import digest, file_digest, read_json
-from pipeline.caching.outputs import stored_outputs
-
-LISTING_FILE = "listing.json"
+from pipeline.caching.atomic_files import digest, file_digest
+from pipeline.caching.known_videos import KnownVideos, Sighting, Videos
 
 
 class Inputs:
     def __init__(self, config: DataConfig, cachedir: Path) -> None:
-        self._config, self._cachedir = config, cachedir
+        self._config, self.known = config, KnownVideos(cachedir)
         self._digests: dict[str, str] = {}
         self._others: Listing = {}
 
@@ -72,14 +71,22 @@ class Inputs:
         """Of the images and other files that are clips only if a name asks for them."""
         return other_names(self.tree)
 
-    @property
+    @cached_property
     def videos_present(self) -> bool:
-        return bool(self._found)
+        """False also where the folder has only videos that neither an earlier run nor the annotations name."""
+        if not self._found or not self.annotations:
+            return bool(self._found)
+        used = {name for name, (_, _, known) in self._last_seen.videos.items() if known}
+        if used and used.isdisjoint(self._found):
+            with suppress(DataError):  # BuildManifest reports it
+                _, clips = read_annotations(self.annotation_files, self.annotation_root, self._config)
+                return any(map(VideoFinder(self._found, lambda name: "").find, {clip.video for clip in clips}))
+        return True
 
     @cached_property
     def listing(self) -> Listing:
-        """The videos on disk or, if all are gone, as the cache last listed them: features are enough to train on."""
-        return self._found or self._last_listed(usual=True)
+        """The videos on disk or, if all are gone, as a run last saw them: features are enough to train on."""
+        return self._found if self.videos_present else self._last_listed(usual=True) or self._found
 
     @cached_property
     def listing_digest(self) -> str:
@@ -121,12 +128,12 @@ class Inputs:
                 self._digests[name] = known
             else:
                 try:
-                    self._digests[name] = video_digest(self.videos / name)
+                    self._digests[name] = self.known.digest_of(self.videos / name, now, trust_time=trust_memory)
                 except OSError:  # decoding will list it with the reason
                     return digest(now)
         return self._digests[name]
 
-    def memory(self) -> dict[str, list[Any]]:
+    def memory(self) -> Videos:
         """Each video's size, time and digest, which spare the next run from reading it again."""
         listed = self.listing | self._others
         kept = {
@@ -135,15 +142,20 @@ class Inputs:
         return {name: [*version, self._digests.get(name) or kept.get(name)] for name, version in listed.items()}
 
     @cached_property
-    def _remembered(self) -> dict[str, list[Any]]:
-        def is_of_these_videos(notes: dict[str, Any]) -> bool:
-            if notes.get("videos") == str(self.videos):
-                return True
-            # With no videos named, those of the same annotations: another data set may use the same file names.
-            same = not set(notes.get("annotations", ())).isdisjoint(self.annotation_marks)
-            return same and self._config.videos is None and not self.videos_present
+    def _last_seen(self) -> Sighting:
+        here = self.known.last_seen(self.videos)
+        if here is None and self.annotations:
+            here = self.known.last_seen_elsewhere(
+                self.videos, self.annotation_marks, is_named=self._config.videos is not None
+            )
+        return here or Sighting(self.videos, {})
 
-        for stored, _ in stored_outputs(self._cachedir, "BuildManifest"):
-            if is_of_these_videos(stored.notes) and not stored.damage():
-                return read_json(stored.folder / LISTING_FILE)["videos"]
-        return {}
+    @property
+    def last_seen_in(self) -> Path:
+        """Where the videos were, if they are gone. That is not `videos` once the project has moved."""
+        return self._last_seen.folder
+
+    @property
+    def _remembered(self) -> Videos:
+        is_elsewhere = self.videos_present and self._last_seen.folder != self.videos
+        return {} if is_elsewhere else self._last_seen.videos

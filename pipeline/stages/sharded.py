@@ -1,5 +1,6 @@
 """What the stages that work on clips share: an output for each shard, and a list of the clips that failed."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +11,11 @@ from extractors.video.messages import Failure
 from manifests.manifest import Clip
 from pipeline.caching.atomic_files import digest
 from pipeline.caching.code_key import CodeKey
-from pipeline.caching.outputs import Output, Record
+from pipeline.caching.known_videos import WHOLE_DIGESTS
+from pipeline.caching.outputs import Output, Record, Stored, stored_outputs
 from pipeline.config.settings import Part, flag
 from pipeline.progress import Progress
-from pipeline.stages.base import ManifestPendingError, Stage
+from pipeline.stages.base import NEW, ManifestPendingError, Stage
 from pipeline.stages.context import Context
 
 FEATURES_FILE = "features.h5"
@@ -60,6 +62,48 @@ class ShardedStage(Stage):
         contents = {clip.clip_id: [clip.digest, clip.start_seconds, clip.end_seconds] for clip in clips}
         return self.recipe | {"clips": contents}
 
+    @property
+    def videos_gone(self) -> bool:
+        return False
+
+    def holders(self, index: int) -> dict[Stored, set[str]]:
+        """With the videos gone, the earlier shards that a new one can be copied from, and the clips to take of each.
+
+        Dropping a row changes its shard's key, though every clip of it is already stored. Empty if one is not.
+        """
+        if not self.videos_gone or self.forced or self.staleness(index) != NEW:
+            return {}
+        found = defaultdict(set)
+        for clip_id, content in self.outputs[index].ingredients["clips"].items():
+            if not (holder := self._holder_of.get((clip_id, *content))):
+                return {}
+            found[holder].add(clip_id)
+        return found
+
+    @cached_property
+    def _holder_of(self) -> dict[tuple[Any, ...], Stored]:
+        holders: dict[tuple[Any, ...], Stored] = {}
+        for stored, record in reversed(stored_outputs(self.context.cachedir, self.name)):
+            recipe = {key: value for key, value in record.ingredients.items() if key != "clips"}
+            if digest(recipe) == digest(self.recipe) and not stored.damage():
+                holders |= {(clip_id, *content): stored for clip_id, content in record.ingredients["clips"].items()}
+        return holders
+
+    def copy_clips(self, holders: dict[Stored, set[str]], folder: Path) -> None:
+        """Write the files of a shard with these clips into the folder."""
+        raise NotImplementedError
+
+    def _copy_shard(self, index: int, holders: dict[Stored, set[str]]) -> None:
+        with self.drafting(index, reads_sources=False) as draft:
+            if draft:
+                self.copy_clips(holders, draft.folder)
+                failed = (
+                    each for at, ids in holders.items() for each in failures_in(at.record()) if each.clip_id in ids
+                )
+                wholes = (pair for stored in holders for pair in stored.notes.get(WHOLE_DIGESTS, ()))
+                draft.notes = next(iter(holders)).notes | draft.notes
+                draft.notes |= {"failed": sorted(failed), WHOLE_DIGESTS: list(wholes)}
+
     def failed_ids(self) -> set[str]:
         """The clips that its stored shards lack."""
         return {failure.clip_id for output in self.outputs for failure in failures_in(output.record())}
@@ -93,6 +137,9 @@ class ShardedStage(Stage):
     def build_shards(self, wanted: list[int], part: Part | None) -> None:
         """Build those of the `wanted` shards that belong to the part. The others only count toward the disk space."""
         own = self.indices(part)
+        for index in wanted:
+            if index in own and (holders := self.holders(index)):
+                self._copy_shard(index, holders)
         if todo := [index for index in wanted if index in own and self.staleness(index)]:
             self.make_shards(todo, wanted, part)
 

@@ -45,3 +45,19 @@ def test_a_killed_worker_costs_only_its_clip(tmp_path):
     (failure,) = decode_around_a_hanging_clip(tmp_path, 100, kill_the_reader)
     assert (failure.clip_id, failure.temporary) == ("stuck", True)
     assert "crashed or was killed (exit status -9" in failure.reason
+
+
+def test_a_signal_to_the_whole_job_costs_no_clip(tmp_path):
+    videos = [Video(write_numbered(tmp_path / f"{name}.mp4", 600), [Span(name)]) for name in "abc"]
+
+    def with_signals(messages):
+        for number, message in enumerate(messages):
+            if number in (1, 150):
+                wait_until(workers, "a worker")[0].send_signal(signal.SIGTERM)
+            yield message
+
+    with DecoderPool(DecodeConfig()) as pool:
+        assert write_frames(tmp_path / "signalled.h5", with_signals(pool.decode(videos))) == []
+        write_frames(tmp_path / "calm.h5", pool.decode(videos))
+    with FrameStore(tmp_path / "signalled.h5") as signalled, FrameStore(tmp_path / "calm.h5") as calm:
+        assert list(signalled.pictures()) == list(calm.pictures())

@@ -35,3 +35,11 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def obeying_permissions(command):
+    """Root ignores a file's mode, unless it gives up that right."""
+    if os.geteuid():
+        return command
+    require("setpriv")
+    return ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override", *command]

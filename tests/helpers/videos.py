@@ -53,6 +53,12 @@ def write_numbered(path, count, **options):
     return write_video(path, map(numbered_frame, range(count)), **options)
 
 
+def write_raw(path, middle):
+    """Uncompressed, so that clips with another brightness in the `middle` frames have the same size and ends."""
+    frames = [np.full((_HEIGHT, _WIDTH, 3), middle if 4 <= at < 20 else 128, np.uint8) for at in range(24)]
+    return write_video(path, frames, codec="rawvideo")
+
+
 def ffmpeg(*arguments):
     subprocess.run(["ffmpeg", "-nostdin", "-y", "-loglevel", "error", *map(str, arguments)], check=True)
     return arguments[-1]

@@ -1,5 +1,6 @@
 import importlib.util
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -115,6 +116,32 @@ def test_without_the_weights_the_message_says_what_to_fetch(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(ModelError, match=r"nobody/nothing .* --lm-model FOLDER"):
         hub.fetch(LanguageModelConfig(model="nobody/nothing"))
+
+
+def test_a_folder_without_its_tokenizer_is_refused(language_model, tmp_path):
+    bare = shutil.copytree(language_model, tmp_path / "bare", ignore=shutil.ignore_patterns("token*", "vocab*"))
+    with pytest.raises(ModelError, match="lacks its tokenizer's files"):
+        random_network("lm-zero-shot", bare)
+
+
+def test_fetching_completes_a_download_and_stays_at_its_commit(language_model, tmp_path, monkeypatch):
+    def download(name, revision, allow_patterns):
+        asked.append(revision)
+        for path in (path for pattern in allow_patterns for path in Path(language_model).glob(pattern)):
+            shutil.copy(path, snapshot)
+        return str(snapshot)
+
+    asked, commit, repository = [], "a" * 40, tmp_path / "models--lab--partial"
+    snapshot = repository / "snapshots" / commit
+    shutil.copytree(language_model, snapshot, ignore=shutil.ignore_patterns("token*", "vocab*"))
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, revision: asked.append(revision or "main"))
+    for _ in range(2):
+        assert (hub.fetch(LanguageModelConfig(model="lab/partial")) / "tokenizer.json").exists()
+    assert asked == [commit]  # asking for main would move it
 
 
 @pytest.mark.weights

@@ -62,7 +62,7 @@ def test_evaluating_in_parts_changes_nothing(monkeypatch):
     questions = [Question((left, " moves"), 0, clip_id) for left in ("a ", "the red ", "") for clip_id in "abcd"]
     asked = [random_network("full")], Examples(questions, ["red", "blue", "left"] * 4), bank_for("full")
     whole = evaluation.evaluate(*asked)
-    monkeypatch.setattr(evaluation, "_QUESTIONS_AT_ONCE", 2)
+    monkeypatch.setattr("models.chunks._MOST_QUESTIONS", 2)
     metrics, columns, attention = evaluation.evaluate(*asked)
     assert (metrics, columns["top5"], columns["correct_shuffled"]) == (
         whole[0],

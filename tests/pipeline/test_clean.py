@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import pytest
 
@@ -7,6 +8,7 @@ from pipeline.caching.atomic_files import write_json
 from pipeline.runs import cache_usage
 from pipeline.runs.building import execute
 from pipeline.runs.run import Run
+from tests.helpers.videos import write_numbered
 
 
 def files(project):
@@ -67,6 +69,60 @@ def test_a_run_of_another_work_folder_keeps_its_outputs_in_a_shared_cache(finish
     before = finished.records()
     finished.vfib("clean", "--run", run_id(finished), "--yes")
     assert finished.records() == before
+
+
+def test_work_folders_that_link_to_one_cache_keep_each_others_outputs(finished, tmp_path):
+    shutil.move(finished.cache, tmp_path / "common")
+    shutil.rmtree(tmp_path / "common/runs")
+    for work in (tmp_path / "other", finished.work):
+        work.mkdir(exist_ok=True)
+        (work / "cache").symlink_to(tmp_path / "common")
+        finished.run(run_workdir=work)
+    before = finished.records()
+    assert f"another work folder uses: {tmp_path / 'other'}" in finished.vfib(
+        "clean", "--run", run_id(finished), "--yes"
+    )
+    assert finished.records() == before
+    finished.vfib(
+        "clean", "--run", (tmp_path / "other/results").resolve().name, "--yes", run_workdir=tmp_path / "other"
+    )
+    assert not finished.records()
+
+
+def test_frames_that_another_work_folder_uses_stay(finished, tmp_path):
+    finished.run("DecodeClips", run_workdir=tmp_path / "other", run_cachedir=finished.cache)
+    frames = finished.stored("DecodeClips", "frames.h5")
+    finished.vfib("clean", "--frames", "--yes", "--even-if-irreplaceable")
+    assert finished.stored("DecodeClips", "frames.h5") == frames
+
+
+def test_a_named_run_takes_the_frames_that_only_it_uses(finished):
+    frames = finished.stored("DecodeClips", "frames.h5")
+    finished.run("DecodeClips", decode_fps=3, run_name="faster")
+    finished.vfib("clean", "--run", "faster", "--yes")
+    assert finished.stored("DecodeClips", "frames.h5") == frames
+
+
+def test_what_cannot_be_rebuilt_goes_only_when_asked_for_in_so_many_words(fresh, tmp_path):
+    fresh.run("ExtractSpatial")
+    write_numbered(fresh.videos()[0], 9)
+    assert "Keeping 1 shard(s) of DecodeClips that cannot be rebuilt" in fresh.vfib("clean", "--frames", "--yes")
+    assert len(fresh.stored("DecodeClips", "frames.h5")) == 1
+    before = files(fresh)
+    with pytest.raises(SystemExit, match=r"nothing was deleted.* ExtractSpatial that cannot be rebuilt"):
+        fresh.vfib("clean", "--run", run_id(fresh), "--yes")
+    assert "CANNOT BE REBUILT" in fresh.vfib("clean", "--run", run_id(fresh), "--even-if-irreplaceable")
+    assert files(fresh) == before
+    fresh.vfib("clean", "--run", run_id(fresh), "--even-if-irreplaceable", "--yes")
+    assert not fresh.records()
+
+
+def test_videos_that_have_moved_still_rebuild_their_frames(fresh, tmp_path):
+    fresh.run("DecodeClips")
+    shutil.move(fresh.data / "videos", tmp_path / "moved")
+    assert "cannot be rebuilt" in fresh.vfib("clean", "--frames", "--yes")
+    fresh.vfib("clean", "--frames", "--yes", data_videos=tmp_path / "moved")
+    assert not fresh.stored("DecodeClips", "frames.h5")
 
 
 def test_what_a_running_job_needs_stays(finished):

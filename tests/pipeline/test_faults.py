@@ -1,5 +1,6 @@
 """Killed jobs, full disks, damaged files and races."""
 
+import errno
 import json
 import os
 import resource
@@ -15,7 +16,7 @@ import pytest
 from pipeline import PipelineError
 from pipeline.runs import building
 from pipeline.runs.run import Run
-from tests.helpers.programs import ROOT, wait_until
+from tests.helpers.programs import ROOT, obeying_permissions, wait_until
 from tests.helpers.project import run_command
 
 STEPS_PER_EPOCH = 4
@@ -67,6 +68,52 @@ def test_ctrl_c_leaves_no_worker_and_no_traceback(workers, fresh):
     assert done.returncode == 130, done.stderr
     assert "Interrupted" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_killing_the_main_process_ends_its_workers(finished):
+    command = finished.command("Train", "--workers=2", train_epochs=100_000)
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as main:
+        wait_until(lambda: finished.stored("Train", ".checkpoint-*"), "a first epoch")
+        workers = psutil.Process(main.pid).children()
+        main.kill()
+    try:
+        assert workers
+        wait_until(lambda: not any(map(is_alive, workers)), "the workers to end", 20)
+    finally:
+        for worker in filter(is_alive, workers):
+            worker.kill()
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_read_only_cache_serves_what_it_has_and_gives_advice_for_the_rest(finished, tmp_path):
+    for path in [finished.cache, *finished.cache.rglob("*")]:
+        path.chmod(0o555)
+    elsewhere = {"run_workdir": tmp_path / "mine", "run_cachedir": finished.cache}
+    cached = run_command(obeying_permissions(finished.command(**elsewhere)))
+    assert cached.returncode == 0, cached.stderr
+    assert (tmp_path / "mine/results/predictions.csv").read_text() == finished.predictions()
+    for top in (0o555, 0o755):  # the second is a folder that is open to all, in which another user has run before
+        finished.cache.chmod(top)
+        refused = run_command(obeying_permissions(finished.command(train_seed=1, **elsewhere)))
+        assert refused.returncode == 1
+        assert "--run-cachedir" in refused.stderr and "umask 002" in refused.stderr
+        assert "Traceback" not in refused.stderr
+
+
+def test_a_file_system_without_locks_gets_advice(finished, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    run = Run(finished.settings(train_seed=1), "Train")
+    with pytest.raises(PipelineError, match=r"has no file locks .* --run-cachedir"):
+        building.execute(run, run.target)
 
 
 def test_a_disk_that_fills_up_gets_one_message_and_loses_nothing(fresh, reference):

@@ -56,3 +56,18 @@ def test_a_folder_without_annotations_can_be_extracted_but_not_trained_on(fresh)
     assert (len(features), features[0].num_shots, features[0].spatial.size) == (3, 2, 0)
     with pytest.raises(pipeline.PipelineError, match="needs sentences"):
         fresh.run(data_annotations=None)
+
+
+def test_overwriting_an_export_leaves_none_of_its_files_and_all_of_the_users(finished, tmp_path):
+    def listed(folder):
+        return {path.relative_to(folder).as_posix() for path in folder.rglob("*")}
+
+    finished.vfib("export", "features", "out")
+    (tmp_path / "out/notes.txt").write_text("mine")
+    finished.run("ExtractTemporal", data_limit=6)
+    finished.vfib("export", "features", "clean")
+    finished.vfib("export", "features", "out", "--overwrite")
+    assert listed(tmp_path / "out") == listed(tmp_path / "clean") | {"notes.txt"}
+    (tmp_path / "out/temporal/mine.npy").write_text("mine")
+    with pytest.raises(SystemExit, match=r"mine\.npy is not part of a finished export"):
+        finished.vfib("export", "features", "out", "--overwrite")

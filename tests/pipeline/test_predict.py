@@ -61,6 +61,54 @@ def test_in_a_manifest_a_bad_video_costs_only_its_own_row(reference, tmp_path, c
     assert "missing" in answers[-1]["error"]
 
 
+def test_the_model_that_answers_is_named_and_fits_the_flags(finished, capsys):
+    def answering(*flags):
+        capsys.readouterr()
+        vfib("predict", finished.videos()[0], SENTENCE, "--run-workdir", finished.work, *flags)
+        return capsys.readouterr().err
+
+    finished.run(evaluate_compare="no-spatial", run_name="first")
+    finished.run("Train", model_variant="text", run_name="second")
+    assert "Answering with full of run first." in answering()
+    assert "Answering with no-spatial of run first." in answering("--model-variant=no-spatial")
+    assert "text of run second, which has not been evaluated. It reads no video." in answering("--model-variant=text")
+    finished.run(model_variant="text")
+    assert "Answering with text" in answering()
+    assert "Answering with full" in answering("--model-variant=full")
+    assert "Not using --slurm-cores" in answering("--slurm-cores=3")
+    with pytest.raises(SystemExit, match=r"no model with these flags: .* has --train-seed 0"):
+        answering("--train-seed=7")
+    with pytest.raises(SystemExit, match=r"the model is text from model\.safetensors, not full"):
+        answering("--model", finished.results / "model.safetensors", "--model-variant=full")
+
+
+def test_a_video_beside_the_manifest_comes_before_that_of_luigi_cfg(reference, tmp_path):
+    def answers(*flags):
+        command = [BIN / "vfib", "predict", "new/q.csv", "--run-workdir", reference.work, *flags]
+        return run_command(command, check=True).stdout
+
+    name = reference.videos()[0].name
+    write_numbered(tmp_path / "new" / name, 30)
+    (tmp_path / "new/q.csv").write_text(f"video,sentence\n{name},{SENTENCE}\n")
+    beside = vfib("predict", "new/q.csv", "--run-workdir", reference.work)
+    trained_on = reference.vfib("predict", "new/q.csv")
+    assert beside != trained_on
+    (tmp_path / "luigi.cfg").write_text(f"[data]\nvideos = {reference.data / 'videos'}\n")
+    assert answers() == beside
+    (tmp_path / "new" / name).unlink()
+    assert answers() == trained_on
+
+
+def test_a_moved_cache_is_found_by_its_flag(finished, tmp_path):
+    asked = ["predict", finished.videos()[0], SENTENCE]
+    expected = finished.vfib(*asked)
+    shutil.move(finished.cache, tmp_path / "moved")
+    assert finished.vfib(*asked) == expected  # from the run's own copy
+    (finished.results / "model.safetensors").unlink()
+    assert finished.vfib(*asked, run_cachedir=tmp_path / "moved") == expected
+    assert "14 clips" in finished.vfib("export", "features", run_cachedir=tmp_path / "moved")
+
+
 def test_a_model_trained_on_a_weights_file_asks_for_that_file(finished, tmp_path):
     safetensors.torch.save_file(timm.create_model("test_resnet").state_dict(), tmp_path / "net.safetensors")
     finished.run("Train", spatial_weights="net.safetensors")

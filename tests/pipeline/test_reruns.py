@@ -112,6 +112,16 @@ def test_forcing_redoes_the_stage_and_its_consumers_but_only_once_for_a_batch(fi
     assert finished.run(**force) == {}
 
 
+def test_a_time_in_the_future_does_not_turn_forcing_off(finished):
+    force = {"run_force": "BuildBlanks"}
+    for expected in ({"BuildBlanks": 1}, {}):
+        assert finished.run("BuildBlanks", run_as_of="2099-01-01", **force) == expected
+    assert finished.run("BuildBlanks", **force) == {"BuildBlanks": 1}
+    (path,) = finished.stored("BuildBlanks", "record.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"finished": 4e9}))  # as release 0.1.0 stored it
+    assert finished.run("BuildBlanks", **force) == {"BuildBlanks": 1}
+
+
 def test_a_stage_forced_alone_makes_its_consumers_stale(finished):
     assert finished.run("ExtractSpatial", run_force="ExtractSpatial") == {"ExtractSpatial": num_shards(finished)}
     assert reasons(finished)["Train"] == "ExtractSpatial was redone"

@@ -1,8 +1,10 @@
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.helpers.programs import BIN, ROOT, wait_until
@@ -10,6 +12,7 @@ from tests.helpers.project import copy_code, replace_in, run_command
 from tests.helpers.slurm import cluster, slurm
 from tests.helpers.text_project import TextProject
 from tests.helpers.user_package import write_example
+from tests.helpers.videos import write_numbered
 
 SMALL_JOBS = {"slurm_gpus": 0, "slurm_cores": 1, "slurm_memory_gb": 1, "slurm_array_width": 2}
 
@@ -109,6 +112,32 @@ def test_a_preempted_job_is_requeued_resumes_and_does_not_force_again(_cluster, 
     drain()
     assert [job["state"] for job in jobs(finished)] == ["done"]
     assert "going on from the last finished epoch" in Path(job["log"]).read_text()
+
+
+def test_a_job_that_is_preempted_while_it_decodes_loses_no_clip(_cluster, fresh):
+    def workers():
+        return [each for each in psutil.process_iter(["cmdline", "environ"]) if is_our_worker(each.info)]
+
+    def is_our_worker(process):
+        is_worker = "extractors.video.worker" in (process["cmdline"] or ())
+        return is_worker and (process["environ"] or {}).get("SLURM_CONF") == os.environ["SLURM_CONF"]
+
+    resume()
+    long = write_numbered(fresh.videos()[0], 4000)
+    for video in fresh.videos()[1:4]:
+        shutil.copyfile(long, video)
+    fresh.vfib("submit", "DecodeClips", **SMALL_JOBS | {"slurm_array_width": 1})
+    job = jobs(fresh)[0]
+    wait_until(lambda: fresh.stored("DecodeClips", ".draft-*/frames.h5"), "decoding")
+    (first,) = workers()
+    slurm("scontrol", "requeue", job["id"])  # as in a preemption: SIGTERM to every process, and SIGKILL much later
+    wait_until(lambda: not first.is_running() or first.status() == psutil.STATUS_ZOMBIE, "the signal")
+    wait_until(lambda: f"{job['id']} PENDING" in slurm("squeue", "--noheader", "--array", "--format=%i %T"), "requeue")
+    slurm("scontrol", "update", f"JobId={job['id']}", "StartTime=now")
+    drain()
+    assert {job["state"] for job in jobs(fresh)} == {"done"}
+    assert not fresh.table("failed_clips.csv")
+    assert fresh.run("DecodeClips") == {}
 
 
 def test_a_sweep_chooses_its_winner_in_a_job(_cluster, tmp_path):

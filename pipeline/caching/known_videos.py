@@ -1,0 +1,166 @@
+"""What a cache knows about videos: each folder as a run last saw it, and what its frames were decoded from."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from extractors.streams import all_streams
+from manifests.video_files.listing import ENDS_BYTES, video_digest, whole_digest
+from manifests.video_files.names import Kind, kind_of
+from pipeline.caching.atomic_files import digest, read_json, read_json_if_whole, write_json
+from pipeline.caching.locks import is_read_only, locked
+from pipeline.caching.outputs import Stored, stored_outputs
+
+LISTING_FILE = "listing.json"
+WHOLE_DIGESTS = "whole_digests"
+"""The note of frames and features that pairs each video's digest with that of all its bytes."""
+_VIDEO_STAGES = ("DecodeClips", *(stream.stage_name for stream in all_streams().values()))
+
+Videos = dict[str, list[Any]]
+"""The size, time and digest of each video by its path in the folder. One that no clip used has no digest."""
+
+
+class Sighting(NamedTuple):
+    """A folder of videos as it was at one time."""
+
+    folder: Path
+    videos: Videos
+
+
+def clip_digest(name: str, content: str, folder_fps: float | None) -> str:
+    """What a shard's key has for a video with this content. A folder of frames is another video at another rate."""
+    return digest([content, folder_fps]) if kind_of(name) == Kind.FOLDER_OF_FRAMES else content
+
+
+class KnownVideos:
+    def __init__(self, cachedir: Path) -> None:
+        self._cachedir = cachedir
+        self.unverified: set[Path] = set()
+        """Videos with a new time that had to be taken as unchanged, since release 0.1.0 kept no digest of all bytes."""
+
+    def _file_of(self, folder: Path) -> Path:
+        return self._cachedir / "videos" / f"{digest(str(folder))}.json"
+
+    def has_noted(self, folder: Path, listing: Stored) -> bool:
+        """Whether this output of BuildManifest is what the folder was last seen as."""
+        noted, record = read_json_if_whole(self._file_of(folder)) or {}, listing.record()
+        same = (noted.get("stamp"), noted.get("from_cache")) == (record and record.stamp, self._from_cache(folder))
+        return same or is_read_only(self._cachedir)
+
+    def note(self, folder: Path, listing: Stored) -> None:
+        """The note is a copy, so that `vfib clean` cannot bring an older state of the folder back."""
+        if (record := listing.record()) and not self.has_noted(folder, listing):
+            note = {"folder": folder, "from_cache": self._from_cache(folder), "stamp": record.stamp}
+            with locked(self._cachedir):
+                write_json(self._file_of(folder), note | {"seen": time.time(), "videos": _videos_in(listing)})
+
+    def _from_cache(self, folder: Path) -> str:
+        """Stays the same when a project is moved or copied as a whole."""
+        return os.path.relpath(folder, self._cachedir)
+
+    def _notes(self) -> list[dict[str, Any]]:
+        found = filter(None, map(read_json_if_whole, (self._cachedir / "videos").glob("*.json")))
+        return sorted(found, key=lambda note: -note["seen"])
+
+    @cached_property
+    def _listings(self) -> list[Stored]:
+        """The outputs that list videos, the newest first."""
+        found = stored_outputs(self._cachedir, "BuildManifest")
+        return [stored for stored, record in found if "videos" in record.notes and not stored.damage()]
+
+    def last_seen(self, folder: Path) -> Sighting | None:
+        if note := read_json_if_whole(self._file_of(folder)):
+            return Sighting(folder, note["videos"])
+        own = (stored for stored in self._listings if stored.notes["videos"] == str(folder))  # from release 0.1.0
+        return next((Sighting(folder, _videos_in(stored)) for stored in own), None)
+
+    def last_seen_elsewhere(self, folder: Path, marks: list[str], *, is_named: bool) -> Sighting | None:
+        """The folder as it was before the project was moved, or the one that these annotations were last used with.
+
+        `marks` are the annotations' path and digest. Where the user has named the folder, it must lie in the same
+        place beside them: other videos, such as smaller copies, may have the same names.
+        """
+        notes = self._notes()
+        for note in (note for note in notes if note["from_cache"] == self._from_cache(folder)):
+            return Sighting(Path(note["folder"]), note["videos"])
+        folders = [
+            stored.notes["videos"]
+            for stored in self._listings
+            if not set(theirs := stored.notes.get("annotations", ())).isdisjoint(marks)
+            and (
+                not is_named or os.path.relpath(stored.notes["videos"], theirs[0]) == os.path.relpath(folder, marks[0])
+            )
+        ]
+        by_use = [note["folder"] for note in notes if note["folder"] in folders]
+        return self.last_seen(Path((by_use or folders)[0])) if folders else None
+
+    def sightings(self) -> Iterator[Sighting]:
+        """Every state of every folder, under each path that it may have now."""
+        for note in self._notes():
+            for folder in {note["folder"], os.path.normpath(self._cachedir / note["from_cache"])}:
+                yield Sighting(Path(folder), note["videos"])
+        for stored in self._listings:
+            yield Sighting(Path(stored.notes["videos"]), _videos_in(stored))
+
+    @cached_property
+    def _versions(self) -> dict[str, set[tuple[int, int]]]:
+        """The sizes and times under which each digest has been listed."""
+        versions = defaultdict(set)
+        for sighting in self.sightings():
+            for size, modified, known in sighting.videos.values():
+                versions[known].add((size, modified))
+        return versions
+
+    @cached_property
+    def _decoded(self) -> dict[str, set[str]]:
+        """For each digest that has frames or features, those of all the bytes that they were made from."""
+        decoded: dict[str, set[str]] = defaultdict(set)
+        for _, record in (pair for stage in _VIDEO_STAGES for pair in stored_outputs(self._cachedir, stage)):
+            for known, _, _ in record.ingredients["clips"].values():
+                decoded.setdefault(known, set())
+            for known, whole in record.notes.get(WHOLE_DIGESTS, ()):
+                decoded[known].add(whole)
+        return decoded
+
+    def digest_of(self, path: Path, version: tuple[int, int], *, trust_time: bool = True) -> str:
+        """The digest of the video's ends, unless the cache may know other bytes under it. Then that of all its bytes.
+
+        So a new video is not read through before it is decoded, and one whose time has changed is.
+        """
+        ends = video_digest(path)
+        if version[0] <= ENDS_BYTES or path.is_dir():
+            return ends
+        versions, decoded = self._versions.get(ends), self._decoded.get(ends)
+        if (versions is None and decoded is None) or (version in (versions or ()) and (trust_time or not decoded)):
+            return ends
+        if decoded is not None and not decoded:
+            self.unverified.add(path)
+            return ends
+        whole = whole_digest(path)
+        return ends if decoded == {whole} else whole
+
+    def still_on_disk(self, digests: set[str], more_folders: list[Path]) -> set[str]:
+        """Those of the clips' digests whose video is where it was seen, or in one of the other folders, unchanged."""
+        found: set[str] = set()
+        rates = {stored.notes.get("folder_fps") for stored in self._listings}
+        for sighting in self.sightings():
+            for name, (_, _, known) in sighting.videos.items():
+                if wanted := {clip_digest(name, known, rate) for rate in rates} & digests:
+                    paths = (folder / name for folder in (sighting.folder, *more_folders))
+                    found |= wanted if wanted <= found or any(self._is(path, known) for path in paths) else set()
+        return found
+
+    def _is(self, path: Path, known: str) -> bool:
+        try:
+            version = (status := path.stat()).st_size, status.st_mtime_ns
+            return version in self._versions[known] or self.digest_of(path, version) == known
+        except OSError:
+            return False
+
+
+def _videos_in(listing: Stored) -> Videos:
+    return read_json(listing.folder / LISTING_FILE)["videos"]

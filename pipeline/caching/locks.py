@@ -1,0 +1,71 @@
+"""Getting the right to write into a cache. Every write begins here, so this is where a refusal gets its advice."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import filelock
+
+from pipeline.errors import PipelineError
+from pipeline.progress import say
+
+LOCK = ".lock"
+
+_CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# This folder is vfib's cache.\n"
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+_LOCK_ADVICE = "set --run-cachedir to a file system that has them, or have this one mounted with locks (Lustre: flock)"
+
+
+def prepare_cache(cachedir: Path) -> None:
+    """The tag keeps backup programs, and our own search for videos, out of the cache."""
+    cachedir.mkdir(parents=True, exist_ok=True)
+    if not (tag := cachedir / "CACHEDIR.TAG").exists():
+        tag.write_text(_CACHE_TAG)
+
+
+def is_read_only(cachedir: Path) -> bool:
+    """Such a cache still serves a run that has nothing to build, and records nothing about it."""
+    return cachedir.is_dir() and not os.access(cachedir, os.W_OK)
+
+
+@contextmanager
+def locked(cachedir: Path, folder: Path | None = None) -> Iterator[None]:
+    """Holds the lock of a folder in the cache, or of the cache itself. It ends with its process, even a killed one."""
+    lock = filelock.FileLock((folder or cachedir) / LOCK)
+    with _advising(cachedir):
+        prepare_cache(cachedir)
+        (folder or cachedir).mkdir(parents=True, exist_ok=True)
+        with lock:
+            if isinstance(lock, filelock.SoftFileLock):
+                _warn_of_marker_files(cachedir)
+            yield
+
+
+@contextmanager
+def _advising(cachedir: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _NO_LOCKS and not error.filename:
+            raise PipelineError(f"{cachedir} has no file locks ({error.strerror}); {_LOCK_ADVICE}") from None
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) and _is_inside(error.filename, cachedir):
+            raise PipelineError(
+                f"{error.filename} cannot be written ({error.strerror}); set --run-cachedir to a folder of your own, "
+                f"or share this one: its owner runs `chmod -R g+rwX` on it, and everybody works under `umask 002`"
+            ) from None
+        raise
+
+
+def _is_inside(name: object, folder: Path) -> bool:
+    return isinstance(name, str | Path) and Path(name).is_relative_to(folder)
+
+
+@cache
+def _warn_of_marker_files(cachedir: Path) -> None:
+    say(
+        f"warning: {cachedir} has no file locks, so files named {LOCK} stand in for them, and one that a killed job "
+        f"leaves behind can hold up later runs until you delete it; {_LOCK_ADVICE}"
+    )

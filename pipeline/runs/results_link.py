@@ -1,0 +1,100 @@
+"""Which run `WORKDIR/results` shows, and that a run's folder never shows files whose outputs were redone."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pipeline.caching.atomic_files import read_json_if_whole, replacing, write_json
+from pipeline.caching.outputs import Stored
+from pipeline.runs.recorded import RUN_FILE
+from pipeline.runs.run import Run
+from pipeline.stages.catalogue import STAGE_TYPES
+from pipeline.stages.train_model import MODEL_FILE
+
+HISTORY_FILE = "history.csv"
+COPIED_FILES = tuple(dict.fromkeys(name for kind in STAGE_TYPES.values() for name in kind.published_files))
+
+
+def folder_of(run: Run) -> Path:
+    return run.settings.run.workdir / "runs" / run.id
+
+
+def link_of(run: Run) -> Path:
+    return run.settings.run.workdir / "results"
+
+
+def dated_folder(run: Run) -> Path:
+    """A name for what has to make way and may not be lost."""
+    return run.settings.run.workdir / f"results-{time.strftime('%Y%m%d-%H%M%S')}"
+
+
+def is_linked(run: Run) -> bool:
+    return link_of(run).resolve() == folder_of(run).resolve()
+
+
+def takes_link(run: Run) -> bool:
+    """A run that scores a model always does. An earlier stage does not hide another run's scores, while those hold."""
+    if _scores(run) or is_linked(run):
+        return True
+    shown = read_json_if_whole(link_of(run) / RUN_FILE)
+    return not (shown and shown["copies"]) or bool(_redone(shown, run.settings.run.workdir))
+
+
+def _scores(run: Run) -> bool:
+    return any(stage in run.stages for stage in run.publishers)
+
+
+def point_link(run: Run) -> None:
+    folder, link = folder_of(run), link_of(run)
+    folder.mkdir(parents=True, exist_ok=True)
+    if link.exists() and not link.is_symlink():  # a copy that followed links, or the user's own folder
+        link.rename(dated_folder(run))
+    with replacing(link) as temporary:
+        temporary.symlink_to(folder.relative_to(link.parent))
+
+
+def turn_to(run: Run) -> None:
+    """As the work begins, so that a run which fails or is killed does not leave another's results in view.
+
+    A link that was set after this run was asked for belongs to a later run, or to this one.
+    """
+    link = link_of(run)
+    if _scores(run) and link.is_symlink() and link.lstat().st_mtime < run.context.as_of and not is_linked(run):
+        point_link(run)
+
+
+def _redone(record: dict[str, Any], workdir: Path) -> set[str]:
+    """The files of a run's folder whose outputs have been built again since, or are made from such."""
+    model, sources = record["model"] or {}, {name: [tuple(source)] for name, source in record["copies"].items()}
+    sources[MODEL_FILE] = list(zip(model.get("members", ()), model.get("stamps", ()), strict=False))
+    distinct = {pair for pairs in sources.values() for pair in pairs}
+    redone = {(name, stamp) for name, stamp in distinct if Stored(workdir / record["cachedir"], name).was_redone(stamp)}
+    return {name for name, pairs in sources.items() if not redone.isdisjoint(pairs)}
+
+
+def drop_outdated(run: Run) -> None:
+    """After each stage, since the run may never get to publish what takes their place."""
+    path = folder_of(run) / RUN_FILE
+    if (record := read_json_if_whole(path)) and (redone := _redone(record, run.settings.run.workdir)):
+        remove_copies(path.parent, redone)
+        record["copies"] = {name: source for name, source in record["copies"].items() if name not in redone}
+        if MODEL_FILE in redone:
+            for name in (MODEL_FILE, HISTORY_FILE):
+                (path.parent / name).unlink(missing_ok=True)
+            record["model"] = None
+        write_json(path, record | {"compared": {}}, indent=1)
+
+
+def is_copy(name: str) -> bool:
+    """Whether the pipeline could have copied a file of this name. Nothing else is deleted on a run.json's word."""
+    return name.startswith(COPIED_FILES) and not name.endswith("/") and ".." not in name.split("/")
+
+
+def remove_copies(folder: Path, names: Iterable[str]) -> None:
+    for path in (folder / name for name in filter(is_copy, names)):
+        path.unlink(missing_ok=True)
+        if path.parent != folder:
+            with suppress(OSError):
+                path.parent.rmdir()
