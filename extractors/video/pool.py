@@ -26,6 +26,7 @@ _VIDEOS_PER_PROCESS = 500
 _START_SECONDS = 300
 _INDEXED_BYTES_PER_SECOND = 10e6  # decord reads a whole file before its first frame; allow for a slow disk
 _MESSAGES_IN_FLIGHT = 64
+_TRIES_AFTER_SIGNALS = 5
 _SENT_FROM_OUTSIDE = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 """A scheduler sends these to every process of a job, as Slurm does when it preempts. They say nothing about a clip."""
 
@@ -152,12 +153,14 @@ class DecoderPool:
         return None
 
     def _decode_despite_signals(self, index: int, gpu: int | None, video: Video) -> Iterator[Message]:
-        while not self._closed.is_set():
+        for _ in range(_TRIES_AFTER_SIGNALS):
             try:
                 yield from self._decode_one(index, gpu, video)
                 return
             except _SignalledError:
                 yield Restart()
+        reason = "the decoder was stopped by a signal again and again, as for lack of memory"
+        yield from (Failure(span.clip_id, reason, temporary=True) for span in video.spans)
 
     def _decode_one(self, index: int, gpu: int | None, video: Video) -> Iterator[Message]:
         process = self._processes.get(index) or self._start(index, gpu)

@@ -16,7 +16,7 @@ _ENDED_BY_SIGNAL = (255, -signal.SIGTERM)
 """FFmpeg catches SIGTERM, which Slurm sends to every process of a job that it preempts, and then exits with 255."""
 
 
-def reencode(source: Path, target: Path, alive: Callable[[], None]) -> None:
+def reencode(source: Path, target: Path, alive: Callable[[], None], *, tries: int = 3) -> None:
     """Write an upright H.264 copy at key-frame size with the same frame times. `target` ends in .mkv."""
     if not shutil.which("ffmpeg"):
         raise VideoError(
@@ -43,9 +43,9 @@ def reencode(source: Path, target: Path, alive: Callable[[], None]) -> None:
             if target.exists() and (size := target.stat().st_size) > written:
                 written = size
                 alive()
-    if process.returncode in _ENDED_BY_SIGNAL:
+    if process.returncode in _ENDED_BY_SIGNAL and tries > 1:
         target.unlink(missing_ok=True)
-        reencode(source, target, alive)
+        reencode(source, target, alive, tries=tries - 1)
     elif process.returncode:
         temporary = process.returncode < 0 or "No space left" in errors
         last_line = errors.rpartition("\n")[2]

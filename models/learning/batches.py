@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from models.errors import ModelError
 from models.learning.feature_bank import FeatureBank
 from models.networks.components import Text, Views
 from models.networks.network import Network
@@ -20,6 +21,8 @@ class _Rows:
 
     def __init__(self, parts: list[Tensor], width_B: Tensor, padding: Tensor, device: torch.device) -> None:
         self._values = torch.cat([*parts, padding[None]]).to(device)
+        if len(self._values) != int(width_B.sum()) + 1:
+            raise ModelError("`tokenise` gave a tensor named ..._BL that is narrower than its `width_B`")
         self._starts_B = (width_B.cumsum(0) - width_B).to(device)
         self._width_B = width_B.to(device)
 

@@ -75,7 +75,8 @@ class KnownVideos:
     def last_seen(self, folder: Path) -> Sighting | None:
         if note := read_json_if_whole(self._file_of(folder)):
             return Sighting(folder, note["videos"])
-        own = (stored for stored in self._listings if stored.notes["videos"] == str(folder))  # from release 0.1.0
+        released = (stored for stored in self._listings if "as_of" not in stored.notes)  # 0.1.0 wrote no such notes
+        own = (stored for stored in released if stored.notes["videos"] == str(folder))
         return next((Sighting(folder, _videos_in(stored)) for stored in own), None)
 
     def last_seen_elsewhere(self, folder: Path, marks: list[str], *, is_named: bool) -> Sighting | None:

@@ -35,7 +35,7 @@ def is_read_only(cachedir: Path) -> bool:
 def locked(cachedir: Path, folder: Path | None = None) -> Iterator[None]:
     """Holds the lock of a folder in the cache, or of the cache itself. It ends with its process, even a killed one."""
     lock = filelock.FileLock((folder or cachedir) / LOCK)
-    with _advising(cachedir):
+    with advising(cachedir, "--run-cachedir"):
         prepare_cache(cachedir)
         (folder or cachedir).mkdir(parents=True, exist_ok=True)
         with lock:
@@ -45,16 +45,17 @@ def locked(cachedir: Path, folder: Path | None = None) -> Iterator[None]:
 
 
 @contextmanager
-def _advising(cachedir: Path) -> Iterator[None]:
+def advising(folder: Path, flag: str) -> Iterator[None]:
+    """Says what to do if the folder, which the `flag` sets, cannot be written or locked."""
     try:
         yield
     except OSError as error:
         if error.errno in _NO_LOCKS and not error.filename:
-            raise PipelineError(f"{cachedir} has no file locks ({error.strerror}); {_LOCK_ADVICE}") from None
-        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) and _is_inside(error.filename, cachedir):
+            raise PipelineError(f"{folder} has no file locks ({error.strerror}); {_LOCK_ADVICE}") from None
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) and _is_inside(error.filename, folder):
             raise PipelineError(
-                f"{error.filename} cannot be written ({error.strerror}); set --run-cachedir to a folder of your own, "
-                f"or share this one: its owner runs `chmod -R g+rwX` on it, and everybody works under `umask 002`"
+                f"{error.filename} cannot be written ({error.strerror}); set {flag} to a folder of your own, "
+                "or share this one: its owner runs `chmod -R g+rwX` on it, and everybody works under `umask 002`"
             ) from None
         raise
 

@@ -96,7 +96,7 @@ def load_predictor(
     return predictor
 
 
-def _chosen_predictor(options: argparse.Namespace, settings: Settings) -> "Predictor":
+def _chosen_predictor(options: argparse.Namespace, settings: Settings, *, for_manifest: bool = False) -> "Predictor":
     from pipeline.inference.predictor import Predictor
 
     if options.zero_shot and (options.model or options.run):
@@ -110,9 +110,10 @@ def _chosen_predictor(options: argparse.Namespace, settings: Settings) -> "Predi
         used = _agreeing_with(predictor, given)
     else:
         used = predict_flags.deciding(given)
-        predictor = load_predictor(None, settings, options.run or getattr(options, "run_name", None), used)
+        name = None if options.run else given.pop(("run", "name"), None)
+        predictor = load_predictor(None, settings, options.run or name, used)
     say(f"Answering with {predictor.label}{'' if predictor.reads_video else '. It reads no video'}.")
-    predict_flags.say_unused(given, used)
+    predict_flags.say_unused(given, [*used, *(predict_flags.FOR_MANIFESTS if for_manifest else ())])
     if options.zero_shot and settings.spatial.features:
         predictor.ready_features["spatial"] = settings.spatial.features
     predictor.folder_fps = settings.decode.folder_fps or predictor.folder_fps
@@ -200,7 +201,7 @@ def _predict_many(manifest: Path, options: argparse.Namespace, settings: Setting
         if not BLANK.search(cells["sentence"]):
             raise PipelineError(f"{where}: the sentence has no blank; write _____ in place of each missing word")
         queries.append(Query(path, cells["sentence"], start, end, context=cells.get("context", "")))
-    answers = _chosen_predictor(options, settings).fill_many(queries, choices=_choices(options))
+    answers = _chosen_predictor(options, settings, for_manifest=True).fill_many(queries, choices=_choices(options))
     items = [
         _as_json(cells["video"], cells["sentence"], start, end, found)
         | ({"columns": own} if (own := _carried(cells)) else {})

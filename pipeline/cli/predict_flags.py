@@ -1,6 +1,7 @@
 """What `vfib predict` does with each flag of a setting. It takes them all, so that a run's flags can be pasted."""
 
 import argparse
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,7 @@ from pipeline.progress import say
 from pipeline.runs.recorded import Wanted
 
 _USED = {
-    *(("run", key) for key in ("workdir", "cachedir", "device", "name")),
-    *(("data", key) for key in ("videos", "encoding", "columns")),
+    *(("run", key) for key in ("workdir", "cachedir", "device")),
     *(("decode", "folder_fps"), ("model", "file")),
     *((stream, "features") for stream in all_streams()),
 }
@@ -22,6 +22,7 @@ _PLACES = {
     *((name, key) for name in all_streams() for key in ("backbone", "weights")),
 }
 """Given as a path, these say where a model's files are now."""
+FOR_MANIFESTS = [("data", key) for key in ("videos", "encoding", "columns")]
 _DECIDING_SECTIONS = ("model", "train", "blanks", "lm", "vlm", *all_streams())
 _DECIDING_KEYS = (("run", "preset"), ("decode", "fps"), ("decode", "frames"))
 
@@ -43,6 +44,6 @@ def deciding(given: Wanted) -> Wanted:
     return {name: value for name, value in given.items() if name[0] in _DECIDING_SECTIONS or name in _DECIDING_KEYS}
 
 
-def say_unused(given: Wanted, used: Wanted) -> None:
+def say_unused(given: Wanted, used: Collection[tuple[str, str]]) -> None:
     if unused := [flag(*name) for name in given if name not in used]:
         say(f"Not using {', '.join(unused)}: this model answers as it is.")

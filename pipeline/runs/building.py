@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from pipeline.caching.locks import advising
 from pipeline.config.settings import Part
 from pipeline.errors import describe
 from pipeline.launch import machine
@@ -40,7 +41,8 @@ def execute(
 
 def begin(run: Run) -> None:
     cache_usage.register(run)
-    results_link.turn_to(run)
+    with advising(run.settings.run.workdir, "--run-workdir"):
+        results_link.turn_to(run)
 
 
 @contextmanager
@@ -74,7 +76,8 @@ def finish(run: Run) -> None:
     for stage in run.stages:
         for output in stage.outputs:
             output.refresh_times()
-    results.publish(run)
+    with advising(run.settings.run.workdir, "--run-workdir"):
+        results.publish(run)
 
 
 def is_finished(run: Run, *, linked: bool = True) -> bool:

@@ -70,7 +70,7 @@ def recorded_models(workdir: Path, run_name: str | None = None) -> list[dict[str
     if not workdir.is_dir():
         raise PipelineError(f"{workdir} does not exist; pass --run-workdir DIR")
     runs = [find_run(workdir, run_name)] if run_name else recorded_runs(workdir)
-    if with_model := [run for run in runs if run["model"]]:
+    if with_model := [_with_model(run, run["model"]) for run in runs if run["model"]]:
         return with_model
     if run_name:
         raise PipelineError(f"the run {run_name} has no model; run Evaluate with its settings, or choose another")
@@ -85,7 +85,9 @@ def latest_model(
 ) -> RecordedModel:
     """The model that was last evaluated or, if none was, last trained, among those with the `wanted` settings."""
     runs = sorted(recorded_models(workdir, run_name), key=lambda run: -run.get("shown", run["asked"]))
-    compared = [_with_compared_model(run, variant) for run in runs for variant in run.get("compared", ())]
+    compared = [
+        _with_model(run, model) | {"is_compared": True} for run in runs for model in run.get("compared", {}).values()
+    ]
     candidates = [*runs, *(compared if ("model", "variant") in (wanted or {}) else ())]
     if not (fitting := [run for run in candidates if not _differences(run, wanted or {})]):
         nearest = min(candidates, key=lambda run: len(_differences(run, wanted or {})))
@@ -97,9 +99,11 @@ def latest_model(
     return model_of(next((run for run in fitting if run["model"]["evaluation"]), fitting[0]), workdir, cachedir)
 
 
-def _with_compared_model(run: dict[str, Any], variant: str) -> dict[str, Any]:
-    settings = run["settings"] | {"model": run["settings"]["model"] | {"variant": variant}}
-    return run | {"model": run["compared"][variant], "settings": settings, "is_compared": True}
+def _with_model(run: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
+    """The run as if it had been asked for this model's variant."""
+    own = run["settings"]["model"]
+    variant = model.get("variant", "full" if run["goal"] == "Reproduce" else own["variant"])
+    return run | {"model": model, "settings": run["settings"] | {"model": own | {"variant": variant}}}
 
 
 def _differences(run: dict[str, Any], wanted: Wanted) -> list[str]:

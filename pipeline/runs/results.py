@@ -102,6 +102,7 @@ def _model_description(evaluation: EvaluateStage) -> dict[str, Any] | None:
     if not all(map(_usable, members)) or (is_ensemble and not _usable(evaluation)):
         return None
     return {
+        "variant": evaluation.settings.model.variant,
         "members": [member.output.name for member in members],
         "stamps": [record.stamp for member in members if (record := member.output.record())],
         "evaluation": evaluation.output.name if _usable(evaluation) else None,

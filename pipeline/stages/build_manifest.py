@@ -186,7 +186,11 @@ class ClipsStage(TableStage):
 
     @property
     def _was_seen(self) -> bool:
-        return self.complete() and self.videos_present
+        """Not where the run stops for missing videos: a folder that is half deleted must not be remembered so."""
+        if not (self.complete() and self.videos_present):
+            return False
+        missing = sum(not clip.digest for clip in self.clips)
+        return missing <= self.context.settings.data.max_failed_fraction * len(self.clips)
 
     def failures(self) -> list[Failure]:
         clips = self.clips if self.complete() else []

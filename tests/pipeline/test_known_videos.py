@@ -3,10 +3,11 @@
 import os
 import shutil
 
+import luigi
 import numpy as np
 import pytest
 
-from pipeline import open_features
+from pipeline import RunAll, open_features
 from tests.helpers.project import Project
 from tests.helpers.videos import write_numbered, write_raw
 
@@ -67,6 +68,15 @@ def test_one_unrelated_video_does_not_hide_the_remembered_ones(finished, referen
     write_numbered(finished.data / "videos/holiday.mp4", 5)
     assert finished.run() == {}
     assert "that the annotations name; going on" in capsys.readouterr().err
+    assert finished.predictions() == reference.predictions()
+
+
+def test_a_run_that_stops_for_missing_videos_does_not_make_the_cache_forget_them(finished, reference):
+    for video in finished.videos()[1:]:
+        video.unlink()
+    assert not luigi.build([RunAll(finished.settings())], local_scheduler=True)
+    finished.videos()[0].unlink()
+    assert finished.run() == {}
     assert finished.predictions() == reference.predictions()
 
 
