@@ -53,10 +53,16 @@ class KnownVideos:
 
     def note(self, folder: Path, listing: Stored) -> None:
         """The note is a copy, so that `vfib clean` cannot bring an older state of the folder back."""
-        if (record := listing.record()) and not self.has_noted(folder, listing):
-            note = {"folder": folder, "from_cache": self._from_cache(folder), "stamp": record.stamp}
-            with locked(self._cachedir):
-                write_json(self._file_of(folder), note | {"seen": time.time(), "videos": _videos_in(listing)})
+        record, notes, from_cache = listing.record(), self._notes(), self._from_cache(folder)
+        is_latest = notes and notes[0]["folder"] == str(folder) and self.has_noted(folder, listing)
+        if not record or is_latest or is_read_only(self._cachedir):
+            return
+        note = {"folder": folder, "from_cache": from_cache, "stamp": record.stamp, "seen": time.time()}
+        with locked(self._cachedir):
+            write_json(self._file_of(folder), note | {"videos": _videos_in(listing)})
+            for earlier in (Path(each["folder"]) for each in notes if each["from_cache"] == from_cache):
+                if not earlier.exists():  # the project has moved, and may move back
+                    self._file_of(earlier).unlink(missing_ok=True)
 
     def _from_cache(self, folder: Path) -> str:
         """Stays the same when a project is moved or copied as a whole."""

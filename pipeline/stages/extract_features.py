@@ -65,7 +65,7 @@ class ExtractStage(FeaturesStage):
         return backbone
 
     def prepare(self) -> None:
-        if not all(self.holders(index) for index in self.todo()):
+        if not (self.decode.manifest.complete() and self.videos_gone and all(map(self.holders, self.todo()))):
             self._backbone  # noqa: B018 - loading it is the test, and `build` then finds it loaded
 
     @property

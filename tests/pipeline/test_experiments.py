@@ -217,7 +217,9 @@ def test_a_name_chooses_a_run_and_the_first_date_stays(texts, monkeypatch):
         texts.vfib("export", "model", name, "--run", name)
         assert Predictor.load(name).methods[0].blueprint.model.hidden_size == size
         asked = ["predict", "any", "The sky is _____.", "--json"]
-        assert texts.vfib(*asked, "--run", name) == texts.vfib(*asked, "--model", name)
+        assert texts.vfib(*asked, "--run", name, model_hidden_size=size) == texts.vfib(*asked, "--model", name)
+        with pytest.raises(SystemExit, match=f"has --model-hidden-size {size}"):
+            texts.vfib(*asked, "--run", name, model_hidden_size=5)
     texts.run("Evaluate", run_name="small", model_hidden_size=6)
     assert [run["name"] for run in json.loads(texts.vfib("runs", "--json"))] == [None, "small"]
     with pytest.raises(SystemExit, match="has no finished run large"):

@@ -29,6 +29,16 @@ def test_deleted_videos_are_remembered_as_they_were_last_used(finished, referenc
     assert finished.predictions() == (tmp_path / "other/results/predictions.csv").read_text() == reference.predictions()
 
 
+def test_unnamed_videos_are_those_of_the_folder_last_used(finished, reference):
+    other = shutil.copytree(finished.data / "videos", finished.data / "other videos")
+    write_numbered(next(other.rglob("*.avi")), 20)
+    finished.run("BuildManifest", run_force="BuildManifest")
+    finished.run("ExtractSpatial", data_videos=other)
+    finished.run()
+    assert finished.run(data_videos=None) == {}
+    assert finished.predictions() == reference.predictions()
+
+
 def test_an_edit_in_the_middle_is_told_from_a_new_time(fresh):
     video = write_raw(fresh.videos()[0], 0)
     fresh.run("ExtractSpatial")
