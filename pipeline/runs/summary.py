@@ -75,7 +75,7 @@ def what_ran(run: Run) -> str:
 def _label_of(stages: list[Stage]) -> str:
     if stages[0].planned_together or len(stages) > _NAMED_IN_FULL:
         return stages[0].name + ("" if stages[0].planned_together else f" ({len(stages)} times)")
-    return ", ".join(stage.label for stage in stages)
+    return ", ".join(dict.fromkeys(stage.label for stage in stages))
 
 
 def _files_of(stage: Stage) -> str:
