@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import av
 import numpy as np
 import pytest
 
@@ -13,23 +14,31 @@ from extractors.video.pool import DecoderPool
 from extractors.video.probe import probe
 from extractors.video.pyav_reader import read_with_pyav
 from extractors.video.sampling import PictureKind, Span, choose_frames
-from tests.helpers.programs import ROOT, require
-from tests.helpers.videos import ffmpeg, number_of, write_numbered
+from tests.helpers.programs import ROOT
+from tests.helpers.videos import number_of, write_numbered
 
 MEAN_ERROR, LARGE_ERROR, SHARE_OF_LARGE_ERRORS = 3, 16, 0.01
 """The tolerance of docs/performance.md, in levels of 255. Most of the mean is decord's scaler rounding down."""
 
 LOOKS = {
-    "untagged": [],
-    "bt709": ["-vf", "scale=out_color_matrix=bt709", "-colorspace", "bt709"],
-    "full range": ["-vf", "scale=out_range=pc", "-color_range", "pc"],
-    "small": ["-vf", "scale=320:180"],
+    "untagged": {},
+    "bt709": {"filters": "scale=out_color_matrix=bt709", "colorspace": "bt709"},
+    "full range": {"filters": "scale=out_range=pc", "color_range": "pc"},
+    "small": {"filters": "scale=320:180"},
 }
 
 
-def write_scene(path, options=()):
-    require("ffmpeg")
-    return ffmpeg("-f", "lavfi", "-i", "testsrc2=s=960x540:r=24:d=0.75,gblur=2", *options, "-pix_fmt", "yuv420p", path)
+def write_scene(path, filters="null", codec="libx264", **options):
+    """Without the FFmpeg program, which a machine with a GPU need not have."""
+    scene = f"testsrc2=s=960x540:r=24:d=0.75,gblur=2,{filters},format=yuv420p"
+    with av.open(scene, format="lavfi") as source, av.open(path, "w") as target:
+        stream = target.add_stream(codec, rate=24, options=options)
+        stream.width, stream.height = source.streams.video[0].width, source.streams.video[0].height
+        for frame in source.decode(video=0):
+            frame.pict_type = av.video.frame.PictureType.NONE
+            target.mux(stream.encode(frame))
+        target.mux(stream.encode())
+    return path
 
 
 def rotate(source, target, degrees):
@@ -44,7 +53,7 @@ def rotate(source, target, degrees):
 @pytest.fixture(scope="module")
 def scenes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scenes")
-    paths = [write_scene(folder / f"{name}.mp4", options) for name, options in LOOKS.items()]
+    paths = [write_scene(folder / f"{name}.mp4", **options) for name, options in LOOKS.items()]
     return paths + [rotate(paths[0], folder / f"turned {degrees}.mp4", degrees) for degrees in (90, 180, 270)]
 
 
@@ -106,4 +115,4 @@ def test_a_clip_that_nvdec_refuses_crashes_on_or_hangs_on_goes_to_decord(tmp_pat
 @pytest.mark.gpu
 def test_real_nvdec_gives_decords_pictures(scenes, tmp_path):
     pytest.importorskip("PyNvVideoCodec")
-    assert_both_decoders_agree([*scenes, write_scene(tmp_path / "b-frames.avi", ["-c:v", "libx264", "-bf", "3"])])
+    assert_both_decoders_agree([*scenes, write_scene(tmp_path / "b-frames.avi", bf="3")])
