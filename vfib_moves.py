@@ -78,7 +78,7 @@ MOVES = {
         "models.released",
     ),
     "models.sentence": Move("models.networks.sentence"),
-    "models.step": Move("models.learning.step"),
+    "models.step": Move("models.learning.step", "models.learning.gradients"),
     "models.storage": Move("models.learning.tensor_files", "models.released"),
     "models.training": Move("models.learning.training"),
     "models.variants": Move("models.methods.variants", STREAM_OF="VIEW_OF"),

@@ -22,7 +22,7 @@ class DecodeConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstri
     frames: Literal["jpeg", "lossless"] = "jpeg"
     """How decoded frames are stored. Lossless takes about five times the space."""
     decoder: Literal["auto", "decord", "nvdec"] = "auto"
-    """nvdec adds GPU decoders beside decord's workers. auto is decord until NVDEC has been run on a GPU."""
+    """nvdec adds GPU decoders beside decord's workers. auto does so if it can, from 1 GB of video."""
     timeout_seconds: float = Field(default=60.0, gt=0, le=86400)
     """Give up on a video that yields no frame for this long."""
     shard_clips: int = Field(default=256, ge=1)
@@ -50,6 +50,8 @@ class BackboneConfig(StreamConfig, frozen=True):
     interpolation: Literal["card", "bilinear"] | None = None
     """How pictures are resized for a timm backbone: as its model card says, or bilinearly. Unset: card, unless the
     cache holds features that vfib 0.1.0 made with the same settings."""
+    int8: bool = False
+    """Run a transformer's linear layers in 8-bit integers: faster on a CPU, for slightly other features."""
 
     @field_validator("backbone")
     @classmethod

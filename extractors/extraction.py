@@ -58,15 +58,15 @@ def extract_shard(
 
 @renamed(shots="kind")
 def estimate_features(runner: BatchRunner, frames: Sequence[Path], *, kind: PictureKind) -> int:
-    """The bytes that the features of these stores will take, from the output for one picture."""
+    """The bytes that the features of these stores will take, from the output for one batch."""
     num_pictures = num_clips = 0
     sample: list[bytes] = []
     for path in frames:
         with FrameStore(path) as store:
             entries = store.entries(kind)
             num_pictures, num_clips = num_pictures + len(entries), num_clips + len(store.clip_ids)
-            sample = sample or store.read(entries[:1])
+            sample = sample or store.read(entries[: runner.batch_size])
     if not sample:
         return 0
-    (result,) = runner.run([Batch(sample, np.zeros(1, int))])
-    return num_pictures * result.vectors.nbytes + (0 if result.grids is None else num_clips * result.grids.nbytes)
+    (result,) = runner.run([Batch(sample, np.zeros(len(sample), int))])
+    return num_pictures * result.vectors[0].nbytes + (0 if result.grids is None else num_clips * result.grids.nbytes)

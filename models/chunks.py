@@ -9,11 +9,12 @@ from models.questions import Question
 
 _SCORES_AT_ONCE = 8_000_000
 _MOST_QUESTIONS = 8192
+SMALL_SAMPLE = 512
 
 
-def chunks(questions: Sequence[Question], num_answers: int) -> Iterator[list[int]]:
+def chunks(questions: Sequence[Question], num_answers: int, most: int = _MOST_QUESTIONS) -> Iterator[list[int]]:
     """Row numbers, in order within each chunk. A sentence's blanks stay together, and a clip is read about once."""
-    size = max(1, min(_MOST_QUESTIONS, _SCORES_AT_ONCE // max(1, num_answers)))
+    size = max(1, min(most, _SCORES_AT_ONCE // max(1, num_answers)))
     by_clip = defaultdict(list)
     for row, question in enumerate(questions):
         by_clip[question.clip_id].append(row)
@@ -34,10 +35,15 @@ def take(examples: Examples, rows: Sequence[int]) -> Examples:
     return Examples([examples.questions[row] for row in rows], [examples.answers[row] for row in rows])
 
 
-def sample(examples: Examples, num_answers: int) -> Examples:
-    """One chunk of clips drawn at random, or all if they fit into one. That is plenty to fit a temperature on."""
+def random_chunks(examples: Examples, num_answers: int, most: int = _MOST_QUESTIONS) -> Iterator[Examples]:
+    """Chunks of clips drawn at random. The first is plenty to fit a temperature on."""
     clip_ids = sorted({question.clip_id for question in examples.questions})
     places = {clip_id: at for at, clip_id in enumerate(random.Random(0).sample(clip_ids, len(clip_ids)))}
     rows = sorted(range(len(examples.questions)), key=lambda row: places[examples.questions[row].clip_id])
-    first = next(chunks([examples.questions[row] for row in rows], num_answers), [])
-    return take(examples, sorted(rows[at] for at in first))
+    for chunk in chunks([examples.questions[row] for row in rows], num_answers, most):
+        yield take(examples, sorted(rows[at] for at in chunk))
+
+
+def sample(examples: Examples, num_answers: int, *, small: bool = False) -> Examples:
+    """The first of those. `small` is for a method whose only cost before its evaluation is to answer them."""
+    return next(random_chunks(examples, num_answers, SMALL_SAMPLE if small else _MOST_QUESTIONS), examples)

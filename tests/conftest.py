@@ -1,4 +1,5 @@
 import importlib
+import os
 import shutil
 import sys
 
@@ -8,6 +9,7 @@ from hypothesis import settings
 
 from manifests.demo import render_demo
 from pipeline.caching.module_sources import begin_run
+from tests.helpers.programs import ROOT
 from tests.helpers.project import NUM_CLIPS, Project
 from tests.helpers.user_package import write_files
 
@@ -45,6 +47,16 @@ def user_code(tmp_path, monkeypatch):
     for name in [name for name in sys.modules if name.partition(".")[0] in own]:
         del sys.modules[name]
     begin_run()
+
+
+@pytest.fixture
+def software_nvdec(tmp_path, monkeypatch):
+    """Decode workers find the stand-in for PyNvVideoCodec. Gives the file in which it lists the decoders it made."""
+    (tmp_path / "library").mkdir()
+    shutil.copy(ROOT / "tests/helpers/software_nvdec.py", tmp_path / "library/PyNvVideoCodec.py")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "library"), prepend=os.pathsep)
+    monkeypatch.syspath_prepend(tmp_path / "library")
+    return tmp_path / "library/calls.txt"
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ from extractors.backbones.base import Backbone, Features, ImageBackbone, PooledS
 from extractors.backbones.c3d import load_c3d
 from extractors.backbones.classic import load_googlenet, load_vgg19
 from extractors.backbones.hugging_face import HuggingFaceBackbone, load_hugging_face
+from extractors.backbones.int8 import quantise
 from extractors.backbones.user_backbones import check_output, load_user_backbone
 from extractors.config import BackboneConfig, TemporalConfig
 from extractors.streams import stream_of
@@ -24,6 +25,8 @@ def load_backbone(config: BackboneConfig) -> Backbone:
     backbone.eval().requires_grad_(False)
     if config.is_user_code or config.hugging_face_name:
         check_output(backbone, config)
+    if config.int8:
+        quantise(backbone, config)
     return backbone
 
 

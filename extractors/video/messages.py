@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from extractors.video.sampling import Slot, Span
+from vfib_fast_paths.guard import FastPath, Verdict
 from vfib_moves import renamed
 
 
@@ -39,8 +40,21 @@ class Restart:
     """Another decoder starts this video over, so all that was sent for it must be thrown away."""
 
 
+NVDEC = FastPath("NVDEC", "decord", 4.0)
+"""The tolerance is a picture's mean difference, in levels of 255."""
+
+
+class NvdecOutcome(NamedTuple):
+    """What became of a video that a worker with a GPU took."""
+
+    problem: str
+    """Why it went to the CPU. Empty if NVDEC decoded it."""
+    verdict: Verdict | None = None
+    """On videos of its kind, if they have been compared with the CPU's."""
+
+
 class Finished:
     """The last message about a video."""
 
 
-Message = Picture | Failure | Length | Restart | Finished
+Message = Picture | Failure | Length | Restart | NvdecOutcome | Finished

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from extractors.config import DecodeConfig
 from extractors.errors import ExtractorError
-from extractors.video.messages import Failure, Finished, Message, Restart, Video
+from extractors.video.messages import Failure, Finished, Message, NvdecOutcome, Restart, Video
 
 _VIDEOS_PER_PROCESS = 500
 _START_SECONDS = 300
@@ -172,13 +172,13 @@ class DecoderPool:
             yield from process.receive_all(timeout_seconds)
         except (EOFError, OSError) as error:
             ending = self._retire_after_fault(index)
+            timed_out = f"timeout: no progress for {timeout_seconds:.0f} s"
+            reason = timed_out if isinstance(error, TimeoutError) else f"the decoder crashed or was killed ({ending})"
             if gpu is not None and not self._closed.is_set():  # or NVDEC would lose this video on every run
-                yield Restart()
+                yield from (Restart(), NvdecOutcome(reason))
                 yield from self._decode_one(index, None, video)
                 self._retire(index)
                 return
-            timed_out = f"timeout: no progress for {timeout_seconds:.0f} s"
-            reason = timed_out if isinstance(error, TimeoutError) else f"the decoder crashed or was killed ({ending})"
             yield from (Failure(span.clip_id, reason, temporary=True) for span in video.spans)
         else:
             process.videos_done += 1

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from extractors.errors import VideoError
 from extractors.video.decoder import Decoder
-from extractors.video.messages import Failure, Finished
+from extractors.video.messages import Failure, Finished, NvdecOutcome
 
 _HEARTBEAT_SECONDS = 0.25
+_NOT_OFFERED = "it is not an indexed video file that starts on a key frame, or it is mirrored or HDR"
 
 
 def _die_with_parent(scratch: Path) -> None:
@@ -35,10 +36,12 @@ def serve(connection: Connection) -> None:
             connection.send(None)
 
     decoder = Decoder(config, scratch, alive)
+    nvdec = None
     if gpu is not None:
-        from extractors.video.nvdec_reader import NvdecReader
+        from extractors.video.nvdec_trial import GuardedNvdec
 
-        decoder = decoder._replace(gpu_reader=NvdecReader(gpu).read)
+        nvdec = GuardedNvdec(gpu)
+        decoder = decoder._replace(gpu_reader=nvdec.read)
     connection.send(Finished())
     while True:
         video = connection.recv()
@@ -48,6 +51,9 @@ def serve(connection: Connection) -> None:
         except VideoError as error:
             for span in video.spans:
                 connection.send(Failure(span.clip_id, str(error), error.temporary))
+        if nvdec and video.spans:
+            connection.send(nvdec.outcome or NvdecOutcome(_NOT_OFFERED))
+            nvdec.outcome = None
         connection.send(Finished())
 
 

@@ -93,7 +93,8 @@ class FeatureBank:
         sums = {name: torch.zeros(3, width, dtype=torch.float64) for name, width in self.widths.items()}
         for video in self.batches(self.numbers(dict.fromkeys(clip_ids)).split(_CLIPS_PER_READ // 4)):
             for name, view_steps in video.items():
-                steps = view_steps.values_BTD[view_steps.real_BT()].double()
+                steps = view_steps.values_BTD[view_steps.real_BT()]
+                steps = (steps.cpu() if steps.is_mps else steps).double()  # mps has no float64
                 total = steps.sum(0)
                 sums[name] += torch.stack([torch.full_like(total, len(steps)), total, steps.square().sum(0)]).cpu()
         statistics = {}

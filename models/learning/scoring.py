@@ -6,11 +6,16 @@ import torch
 from torch.nn import functional
 
 from models.learning.batches import Batches
-from models.learning.devices import autocast
+from models.learning.devices import mixed_precision, scores_in_bfloat16
 from models.learning.feature_bank import FeatureBank
 from models.methods.base import Advance
+from models.networks.components import Text, Views
 from models.networks.network import Network, Scores
 from models.questions import Question, fill_in_order
+from vfib_fast_paths.guard import FastPath, Guard, current_guard
+from vfib_fast_paths.products import faster_products
+
+MIXED_SCORING = FastPath("bfloat16 scoring", "float32", 0.15)
 
 
 def predict(
@@ -42,12 +47,30 @@ def predict_at_once(
     network.eval()
     batches, outputs = Batches(network, questions, bank), []
     order = batches.width_B.argsort(stable=True)
+    guard = current_guard()
     for text, video in batches.take(order.split(512 if bank.device.type == "cuda" else 128)):
-        with autocast(bank.device):
-            scores_BV, attention = network(text, video)
+        scores_BV, attention = _score(network, text, video, bank.device, guard)
         scores_BV = functional.log_softmax(scores_BV.float() / network.temperature, 1)
         outputs.append(Scores(scores_BV.cpu(), {name: weights.float().cpu() for name, weights in attention.items()}))
         advance(len(scores_BV))
     back = order.argsort()
     attention = {name: torch.cat([output.attention[name] for output in outputs])[back] for name in outputs[0].attention}
     return Scores(torch.cat([output.scores_BV for output in outputs])[back], attention)
+
+
+def _score(network: Network, text: Text, video: Views, device: torch.device, guard: Guard) -> Scores:
+    def plain() -> Scores:
+        with faster_products(guard, device):
+            return network(text, video)
+
+    def mixed() -> Scores:
+        with mixed_precision(device):
+            return network(text, video)
+
+    return guard.run(MIXED_SCORING, mixed, plain, score_error) if scores_in_bfloat16(device) else plain()
+
+
+def score_error(found: Scores, expected: Scores) -> float:
+    """The share of the probability that goes to other answers, averaged over the blanks."""
+    ours_BV, theirs_BV = (scores.scores_BV.float().softmax(1).cpu() for scores in (found, expected))
+    return float((ours_BV - theirs_BV).abs().sum(1).mean()) / 2

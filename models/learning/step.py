@@ -1,36 +1,28 @@
-"""One training step, replayed from a CUDA graph on a GPU."""
+"""One training step: the optimizer, its schedule, and the choice of precision."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
-from torch.nn import functional
+from torch import Tensor, nn
 
 from models.config import TrainConfig
-from models.learning.devices import autocast
-from models.networks.components import Encoder, Steps, Text, Views
+from models.learning.devices import trains_in_bfloat16
+from models.learning.gradients import (
+    LOSS_SCALE,
+    Batch,
+    gradient_error,
+    losses,
+    sample_gradients,
+    unscale_and_clip,
+)
+from models.learning.graphs import CudaRecorder, GraphedStep
+from models.networks.components import Text, Views
 from models.networks.network import Network
+from vfib_fast_paths.guard import FastPath, current_guard
 
-IGNORED = -100
-"""The label of a row that only fills up the last batch."""
-_EAGER_STEPS_BEFORE_CAPTURE = 3
+MIXED_TRAINING = FastPath("bfloat16 training", "float32", 0.3)
 _WARM_UP_SHARE = 0.15
-
-
-class _Inputs(NamedTuple):
-    text: Text
-    video: Views
-    labels_B: Tensor
-
-    def tensors(self) -> list[Tensor]:
-        return [*self.text.values(), *(tensor for steps in self.video.values() for tensor in steps), self.labels_B]
-
-    def clone(self) -> "_Inputs":
-        video = {name: Steps(*(tensor.clone() for tensor in steps)) for name, steps in self.video.items()}
-        return _Inputs({name: value.clone() for name, value in self.text.items()}, video, self.labels_B.clone())
 
 
 def one_cycle(progress: float) -> float:
@@ -45,7 +37,7 @@ class TrainingStep:
         self, network: Network, config: TrainConfig, device: torch.device, *, graphs: bool, slow_share: float = 1.0
     ) -> None:
         """The network's slow parameters learn at `slow_share` of the rate."""
-        self._network, self._config, self._device, self._use_graphs = network, config, device, graphs
+        self._network, self._config, self._guard = network, config, current_guard()
         self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.loss_sum = torch.zeros((), device=device)
         """Kept on the device, so that no step waits for it."""
@@ -65,52 +57,38 @@ class TrainingStep:
             self.optimizer = torch.optim.AdamW(groups, weight_decay=config.weight_decay, fused=True, capturable=graphs)
         else:
             self.optimizer = torch.optim.Adagrad(groups, weight_decay=config.weight_decay, foreach=True)
-        self._eager_steps: Counter[object] = Counter()
-        self._graphs: dict[object, tuple[torch.cuda.CUDAGraph, _Inputs]] = {}
+        self._may_mix = trains_in_bfloat16(network, device)
+        in_float16 = device.type == "cuda" and any(isinstance(module, nn.RNNBase) for module in network.modules())
+        self._loss_scale = torch.tensor(LOSS_SCALE, device=device) if in_float16 else None
+        self._step: Callable[[Batch], None] = self._run
         if graphs:
-            self._side_stream, self._pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+            self._step = GraphedStep(self._run, self._state, CudaRecorder(device), self._guard)
 
     def __call__(self, text: Text, video: Views, labels_B: Tensor, progress: float) -> None:
         """`progress` is the share of the whole training at the middle of this step."""
         for rate, peak in zip(self._rates, self._peak_rates, strict=True):
             rate.fill_(peak * one_cycle(progress))
-        inputs = _Inputs(text, video, labels_B)
-        if not self._use_graphs:
-            return self._run(inputs)
-        shapes = tuple(tensor.shape for tensor in inputs.tensors())
-        if self._eager_steps[shapes] < _EAGER_STEPS_BEFORE_CAPTURE:
-            self._eager_steps[shapes] += 1
-            return self._warm_up(inputs)
-        if shapes not in self._graphs:
-            self._graphs[shapes] = self._capture(inputs.clone())
-        graph, fixed = self._graphs[shapes]
-        for target, source in zip(fixed.tensors(), inputs.tensors(), strict=True):
-            target.copy_(source)
-        return graph.replay()
+        self._step(Batch(text, video, labels_B))
 
-    def _run(self, inputs: _Inputs) -> None:
+    def _run(self, batch: Batch) -> None:
+        mixed = self._may_mix and self._guard.trusts(MIXED_TRAINING, lambda: self._error_of_mixing(batch))
+        scale = self._loss_scale if mixed else None
         self.optimizer.zero_grad(set_to_none=True)
-        with autocast(self._device):
-            scores_BV = self._network(inputs.text, inputs.video).scores_BV
-        loss = functional.cross_entropy(scores_BV.float(), inputs.labels_B, ignore_index=IGNORED, reduction="sum")
-        encoder = self._network.encoder
-        side_loss = encoder.side_loss(inputs.text, inputs.labels_B) if isinstance(encoder, Encoder) else 0.0
-        ((loss + side_loss) / len(inputs.labels_B)).backward()
-        torch.nn.utils.clip_grad_norm_(self._parameters, self._config.max_gradient_norm, foreach=True)
+        loss, total = losses(self._network, batch, mixed=mixed)
+        if scale is None:
+            (total / len(batch.labels_B)).backward()
+            nn.utils.clip_grad_norm_(self._parameters, self._config.max_gradient_norm)
+        else:
+            (total * scale / len(batch.labels_B)).backward()
+            gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+            unscale_and_clip(gradients, scale, self._config.max_gradient_norm)
         self.optimizer.step()
         self.loss_sum += loss.detach()
 
-    def _warm_up(self, inputs: _Inputs) -> None:
-        """A real step, on a side stream as CUDA requires before a capture."""
-        self._side_stream.wait_stream(torch.cuda.current_stream(self._device))
-        with torch.cuda.stream(self._side_stream):
-            self._run(inputs)
-        torch.cuda.current_stream(self._device).wait_stream(self._side_stream)
+    def _error_of_mixing(self, batch: Batch) -> float:
+        found = sample_gradients(self._network, batch, mixed=True, scale=1 if self._loss_scale is None else LOSS_SCALE)
+        return gradient_error(found, sample_gradients(self._network, batch, mixed=False))
 
-    def _capture(self, fixed: _Inputs) -> tuple[torch.cuda.CUDAGraph, _Inputs]:
-        """Graphs share their memory: none leaves a result there that another needs."""
-        graph = torch.cuda.CUDAGraph()
-        self.optimizer.zero_grad(set_to_none=True)
-        with torch.cuda.graph(graph, self._pool, self._side_stream, capture_error_mode="thread_local"):
-            self._run(fixed)
-        return graph, fixed
+    def _state(self) -> list[Tensor]:
+        moments = (tensor for state in self.optimizer.state.values() for tensor in state.values())
+        return [*self._parameters, *moments, self.loss_sum, *([] if self._loss_scale is None else [self._loss_scale])]

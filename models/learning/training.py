@@ -9,15 +9,16 @@ import torch
 from torch import Tensor
 
 from models.blueprint import Blueprint
-from models.chunks import chunks, sample, take
+from models.chunks import random_chunks
 from models.config import TrainConfig
 from models.errors import ModelError
 from models.examples import UNSEEN, Examples
 from models.learning.batches import Batches
 from models.learning.devices import useful_threads
 from models.learning.feature_bank import FeatureBank
+from models.learning.gradients import IGNORED
 from models.learning.scoring import predict
-from models.learning.step import IGNORED, TrainingStep
+from models.learning.step import TrainingStep
 from models.learning.tensor_files import NewerFormatError, read_tensors, write_tensors
 from models.methods.base import Advance, Epoch, FitInputs, torch_threads
 from models.methods.variants import find_variant
@@ -169,21 +170,20 @@ class _Trainer:
         return filled, [len(rows) for rows in batches]
 
     def _validate(self, loss: float | None, seconds: float) -> None:
-        answers, correct, right = self.network.blueprint.answers, 0, []
-        for chunk in (take(self.validation, rows) for rows in chunks(self.validation.questions, len(answers))):
+        answers, correct, temperature = self.network.blueprint.answers, 0, 1.0
+        right: list[Tensor] = []
+        for chunk in random_chunks(self.validation, len(answers)):
             scores_BV, labels_B = predict(self.network, chunk.questions, self.bank).scores_BV, chunk.labels(answers)
+            temperature = temperature if right else fit_temperature(scores_BV, labels_B)
             correct += int((scores_BV.argmax(1) == labels_B).sum())
             right.append(scores_BV.gather(1, labels_B.clamp(min=0)[:, None])[labels_B != UNSEEN])
-        if len(right) > 1:
-            some = sample(self.validation, len(answers))
-            scores_BV, labels_B = predict(self.network, some.questions, self.bank).scores_BV, some.labels(answers)
         right_B = torch.cat(right)
         epoch = {
             "epoch": len(self.history),
             "loss": loss,
             "val_accuracy": correct / len(self.validation.questions),
             "val_loss": -float(right_B.sum()) / max(1, len(right_B)),
-            "temperature": fit_temperature(scores_BV, labels_B),
+            "temperature": temperature,
             "seconds": seconds,
         }
         self.history.append(epoch)

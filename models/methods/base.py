@@ -15,6 +15,8 @@ from models.examples import Examples
 from models.learning.feature_bank import FeatureBank
 from models.methods.rankings import Rankings, average
 from models.questions import Question
+from vfib_fast_paths.guard import current_guard
+from vfib_fast_paths.products import faster_products
 
 Advance = Callable[[int], object]
 """Is told how many more blanks are done."""
@@ -106,7 +108,7 @@ def answer_together(
     """The calibrated answers of one method, or the mean of several with these `weights`."""
     members = []
     for method in methods:
-        with torch.no_grad():
+        with torch.no_grad(), faster_products(current_guard(), bank.device):
             rankings = (
                 method.choose(questions, bank, choices)
                 if choices

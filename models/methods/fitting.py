@@ -32,8 +32,9 @@ def fit_and_save(blueprint: Blueprint, inputs: FitInputs, path: Path) -> list[Ep
     with torch_threads(method.threads(inputs.cores)):
         history = _checked_history(method.fit(inputs), method)
         if not method.calibrated and inputs.validation.questions:
-            advance = inputs.advance if find_variant(blueprint.model.variant).is_zero_shot else lambda count: None
-            some = sample(inputs.validation, len(blueprint.answers))
+            is_zero_shot = find_variant(blueprint.model.variant).is_zero_shot
+            advance = inputs.advance if is_zero_shot else lambda count: None
+            some = sample(inputs.validation, len(blueprint.answers), small=is_zero_shot)
             rankings = answer_together([method], some.questions, inputs.bank, advance)
             method.temperature *= rankings.best_temperature(some.answers)
             method.calibrated = True

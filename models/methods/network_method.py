@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from models.blueprint import Blueprint
+from models.chunks import sample
 from models.learning.devices import useful_threads
 from models.learning.feature_bank import FeatureBank
 from models.learning.scoring import predict
@@ -29,7 +30,12 @@ class NetworkMethod(Method):
         """From a file, until there are backbones to put them in."""
 
     def fit(self, inputs: FitInputs) -> list[Epoch]:
-        return train_in_place(self.network, replace(inputs, bank=self._own_bank(inputs.bank)))
+        inputs = replace(inputs, bank=self._own_bank(inputs.bank))
+        if any(parameter.requires_grad for parameter in self.network.parameters()):
+            return train_in_place(self.network, inputs)
+        some = sample(inputs.validation, len(self.blueprint.answers), small=True)  # there is only a temperature to fit
+        train_in_place(self.network, replace(inputs, validation=some, show_epoch=lambda epoch: None))
+        return []
 
     def answer(self, questions: Sequence[Question], bank: FeatureBank) -> Rankings:
         return self.answer_with_progress(questions, bank, lambda count: None)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from models.chunks import chunks, sample, take
+from models.chunks import random_chunks
 from models.examples import Examples
 from models.learning.feature_bank import FeatureBank
 from models.methods.base import Advance, Method, answer_together
@@ -27,20 +27,19 @@ def fit_ensemble(
     """Seeds of one variant weigh the same, since validation could tell them apart only by chance."""
     if len(methods) == 1 or not validation.questions:
         return EnsembleFit([1 / len(methods)] * len(methods), 1.0)
-    num_answers, right = sum(len(method.blueprint.answers) for method in methods), []
-    for chunk in (take(validation, rows) for rows in chunks(validation.questions, num_answers)):
+    right: list[Tensor] = []
+    for chunk in random_chunks(validation, sum(len(method.blueprint.answers) for method in methods)):
         members = [answer_together([method], chunk.questions, bank, advance) for method in methods]
+        if not right:
+            first_members, first_answers = members, chunk.answers
         right.append(torch.stack([member.probability_of(chunk.answers) for member in members]))
-    if len(right) > 1:
-        chunk = sample(validation, num_answers)
-        members = [answer_together([method], chunk.questions, bank) for method in methods]
     right_MB = torch.cat(right, 1).double()
     variants = [method.blueprint.model.variant for method in methods]
     distinct = list(dict.fromkeys(variants))
     by_variant = [right_MB[[name == variant for name in variants]].mean(0) for variant in distinct]
     shares = dict(zip(distinct, mixture_weights(torch.stack(by_variant)).tolist(), strict=True))
     weights = [shares[variant] / variants.count(variant) for variant in variants]
-    return EnsembleFit(weights, average(members, weights).best_temperature(chunk.answers))
+    return EnsembleFit(weights, average(first_members, weights).best_temperature(first_answers))
 
 
 def mixture_weights(right_MB: Tensor) -> Tensor:

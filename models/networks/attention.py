@@ -7,6 +7,9 @@ from models.blueprint import Blueprint
 from models.networks.components import Steps, Visual
 from vfib_moves import renamed
 
+_CPU_VALUES_AT_ONCE = 3_000_000
+"""A much larger tensor is fetched from the system page by page each time, which took a third of a training step."""
+
 
 class SpatialAttention(Visual):
     """Eq. 7 to 10. `project` is W_f, `align` W_F and `score` w_sp."""
@@ -28,6 +31,14 @@ class SpatialAttention(Visual):
 
     @renamed(stream="steps")
     def forward(self, steps: Steps, query_BD: Tensor) -> tuple[Tensor, Tensor]:
+        rows = max(1, _CPU_VALUES_AT_ONCE // (steps.values_BTD.shape[1] * self.project.out_features))
+        if not query_BD.is_cpu or rows >= len(query_BD):
+            return self._attend(steps, query_BD)
+        slices = zip(steps.values_BTD.split(rows), steps.counts_B.split(rows), query_BD.split(rows), strict=True)
+        vectors, weights = zip(*(self._attend(Steps(*some), query) for *some, query in slices), strict=True)
+        return torch.cat(vectors), torch.cat(weights)
+
+    def _attend(self, steps: Steps, query_BD: Tensor) -> tuple[Tensor, Tensor]:
         phi_BTD = torch.tanh(self.project(steps.values_BTD))
         psi_BTD = torch.tanh(self.align(phi_BTD) + query_BD[:, None])
         scores_BT, real_BT = self.score(self.relate(psi_BTD))[..., 0].float(), steps.real_BT()

@@ -16,6 +16,10 @@ from models.pretrained.prompts import spell_answers, tokenise_prompts
 from models.questions import Question
 
 _QUERY_AND_VALUE = ("query", "value", "q_lin", "v_lin", "query_proj", "value_proj", "q_proj", "v_proj", "Wqkv")
+_LONG_ANSWER_MARGIN = 3.0
+"""In log-probability: a twentieth of the best answer's chance."""
+_FEW_ANSWERS = 20
+"""Of a list this short, such as a user's choices, every answer is read in full."""
 
 
 class LanguageEncoder(Encoder):
@@ -67,7 +71,8 @@ class LanguageEncoder(Encoder):
 class ZeroShotEncoder(LanguageEncoder):
     """An answer of n tokens is read from n masks, and scored by its tokens' mean log-probability.
 
-    A sum, or a single mask, would rule out nearly every long answer for its length alone.
+    A sum, or a single mask, would rule out nearly every long answer for its length alone. Only an answer that
+    has no chance keeps the log-probability of its first token at a single mask.
     """
 
     def use_answers(self, answers: Sequence[str]) -> None:
@@ -84,17 +89,27 @@ class ZeroShotEncoder(LanguageEncoder):
         return [word for word, tokens in zip(words, inside, strict=True) if len(tokens) == 1]
 
     def score(self, sentence_BD: Tensor, seen: list[Tensor], text: Text) -> Tensor:
-        device = sentence_BD.device
-        scores_BV = torch.zeros(len(sentence_BD), len(self._spellings[0]), device=device)
+        logs_BW = functional.log_softmax(self.output(sentence_BD).float(), -1)
+        scores_BV = logs_BW.new_empty(len(logs_BW), len(self._spellings[0]))
         for opens, spellings in enumerate(self._spellings):
-            rows = (text["opens_B"] == opens).nonzero()[:, 0]
-            for length in sorted(set(map(len, spellings))) if len(rows) else ():
-                columns = [at for at, tokens in enumerate(spellings) if len(tokens) == length]
-                tokens_NV = pad([spellings[at] for at in columns], length).T.to(device)
-                chosen = {name: value[rows] for name, value in text.items()}
-                states_BND = sentence_BD[rows, None] if length == 1 else self._states_at_masks(chosen, length)
+            if len(rows := (text["opens_B"] == opens).nonzero()[:, 0]):
+                by_first_token_BV = logs_BW[rows[:, None], [tokens[0] for tokens in spellings]]
+                scores_BV[rows] = self._with_long_answers(by_first_token_BV, spellings, _rows_of(text, rows))
+        return scores_BV
+
+    def _with_long_answers(self, scores_BV: Tensor, spellings: list[list[int]], text: Text) -> Tensor:
+        """Each length costs a pass, so a row gets it only if the first token of such an answer comes near the best."""
+        margin = _LONG_ANSWER_MARGIN if len(spellings) > _FEW_ANSWERS else torch.inf
+        best_B = scores_BV.new_full((len(scores_BV),), -torch.inf)
+        for length in sorted(set(map(len, spellings))):
+            columns = [at for at, tokens in enumerate(spellings) if len(tokens) == length]
+            rows = (scores_BV[:, columns].amax(1) > best_B - margin).nonzero()[:, 0]
+            if length > 1 and len(rows):
+                tokens_NV = pad([spellings[at] for at in columns], length).T.to(rows.device)
+                states_BND = self._states_at_masks(_rows_of(text, rows), length)
                 logs_BNW = functional.log_softmax(self.output(states_BND).float(), -1)
                 scores_BV[rows[:, None], columns] = logs_BNW.gather(2, tokens_NV.expand(len(rows), -1, -1)).mean(1)
+            best_B = torch.maximum(best_B, scores_BV[:, columns].amax(1))
         return scores_BV
 
     def _states_at_masks(self, text: Text, count: int) -> Tensor:
@@ -170,6 +185,10 @@ class WatchingEncoder(AdaptedEncoder):
         Unscaled, Adam's first steps would swamp the embeddings that the result is added to.
         """
         return self.dropout(values_BD) * values_BD.shape[1] ** -0.5
+
+
+def _rows_of(text: Text, rows: Tensor) -> Text:
+    return {name: value[rows] for name, value in text.items()}
 
 
 def _fingerprint(model: nn.Module) -> Tensor:

@@ -30,8 +30,9 @@ class BackboneKey:
         """What the user asked for, by which a later run finds these features even without the weights."""
         self.decode_settings = {"fps", "frames"} if stream.source == PictureKind.KEY_FRAME else {"frames"}
         self.settings: dict[str, Any] = given.model_dump(
-            mode="json", exclude_none=True, exclude={"revision", "interpolation"}
+            mode="json", exclude_none=True, exclude={"revision", "interpolation", "int8"}
         )
+        self.settings |= {"int8": True} if given.int8 else {}
         self.settings |= settings.decode.model_dump(include=self.decode_settings)
         if given.weights_file:
             self.settings["weights"] = self._weights_file(Path(given.weights_file))

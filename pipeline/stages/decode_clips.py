@@ -1,6 +1,7 @@
 """DecodeClips: a store of frames for each shard."""
 
 import importlib.util
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -26,11 +27,13 @@ from pipeline.progress import Progress
 from pipeline.stages.base import FORCED, Stage
 from pipeline.stages.build_manifest import ClipsStage
 from pipeline.stages.context import Context
+from pipeline.stages.nvdec_tally import NvdecTally
 from pipeline.stages.sharded import ShardedStage, failures_in
 from pipeline.stages.shards import cut_into_shards
 
 FRAMES_FILE = "frames.h5"
 _NVDEC_WORKERS_PER_GPU = 8
+_LEAST_BYTES_FOR_NVDEC = 1e9
 
 
 class Frames(NamedTuple):
@@ -99,28 +102,30 @@ class DecodeStage(ShardedStage):
             raise PipelineError(
                 f"clips must be decoded, but {self.manifest.inputs.videos} has none; check --data-videos"
             )
-        workers = self._workers(part)
+        remaining = [video for index in wanted for video in self._videos(index, self._clips_to_redo(index))]
+        workers, tally = self._workers(part, remaining), NvdecTally()
         # Shards overlap, so that no worker idles at the end of one, or while another reads a long film.
         with ThreadPoolExecutor(len(workers) + 1) as writers, DecoderPool(self._config, workers) as pool:
             try:
-                remaining = [video for index in wanted for video in self._videos(index, self._clips_to_redo(index))]
                 machine.check_disk(self.context.cachedir, estimate_frames(pool, remaining), "the decoded frames")
                 with self.progress(todo, part) as progress:
-                    shards = [writers.submit(self._decode_shard, index, pool, progress) for index in todo]
+                    shards = [writers.submit(self._decode_shard, index, pool, progress, tally) for index in todo]
                     for finished in wait(shards, return_when=FIRST_EXCEPTION).done:
                         finished.result()
             finally:
                 writers.shutdown(wait=False, cancel_futures=True)
+        tally.say_total(self.label)
 
-    def _workers(self, part: Part | None) -> list[int | None]:
-        cores = self.context.cores
-        if not self.uses_gpu:
-            return [None] * cores
-        gpus = machine.gpus(self.context.settings.run.device)
-        if not gpus or not importlib.util.find_spec("PyNvVideoCodec"):
+    def _workers(self, part: Part | None, videos: list[Video]) -> list[int | None]:
+        cores, installed = self.context.cores, importlib.util.find_spec("PyNvVideoCodec")
+        wants_gpus = self.uses_gpu or (self._config.decoder == "auto" and installed and _are_worth_nvdec(videos))
+        gpus = machine.gpus(self.context.settings.run.device) if wants_gpus else []
+        if self.uses_gpu and not (gpus and installed):
             raise PipelineError(
                 '--decode-decoder nvdec needs an NVIDIA GPU and `pip install ".[nvdec]"`; or use decord'
             )
+        if not gpus:
+            return [None] * cores
         count = max(1, min(cores * 3 // 4, _NVDEC_WORKERS_PER_GPU * len(gpus) // self.context.workers))
         first = part.number if part else 0
         return [*(gpus[(first + at) % len(gpus)] for at in range(count)), *[None] * (cores - count)]
@@ -136,7 +141,7 @@ class DecodeStage(ShardedStage):
                 spans[clip.video].append(Span(clip.clip_id, clip.start_seconds, clip.end_seconds))
         return [Video(self.manifest.inputs.videos / name, spans[name]) for name in spans]
 
-    def _decode_shard(self, index: int, pool: DecoderPool, progress: Progress) -> None:
+    def _decode_shard(self, index: int, pool: DecoderPool, progress: Progress, tally: NvdecTally) -> None:
         from extractors.stores.frame_store import write_frames
 
         shard, output = self.shards[index], self.outputs[index]
@@ -147,7 +152,8 @@ class DecodeStage(ShardedStage):
             videos = self._videos(index, wanted)
             progress.skip(len(shard) - sum(len(video.spans) for video in videos))
             kept = () if wanted is None else self._stored_pictures(output)
-            failed = write_frames(draft.folder / FRAMES_FILE, pool.decode(videos), kept=kept, advance=progress.advance)
+            messages = tally.watch(pool.decode(videos), draft.notes)
+            failed = write_frames(draft.folder / FRAMES_FILE, messages, kept=kept, advance=progress.advance)
             if wanted is None:
                 missing = (clip for clip in shard if not clip.digest)
                 failed += [Failure(clip.clip_id, self.manifest.why_missing(clip), False) for clip in missing]
@@ -158,7 +164,6 @@ class DecodeStage(ShardedStage):
             notes: dict[str, Any] = {
                 "failed": sorted(failed),
                 "code_digest": self.code,
-                "decoder": self._config.decoder,
                 WHOLE_DIGESTS: sorted(self._whole_digests(shard)),
             }
             draft.notes.update(notes)
@@ -177,3 +182,9 @@ class DecodeStage(ShardedStage):
 
         with FrameStore(output.folder / FRAMES_FILE) as store:
             yield from store.pictures()
+
+
+def _are_worth_nvdec(videos: list[Video]) -> bool:
+    """A worker with a GPU takes some seconds to start."""
+    sizes = (video.path.stat().st_size for video in videos if video.path.is_file())
+    return any(total >= _LEAST_BYTES_FOR_NVDEC for total in itertools.accumulate(sizes))

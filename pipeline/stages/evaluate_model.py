@@ -12,6 +12,7 @@ from pipeline.stages.base import Stage
 from pipeline.stages.context import Context
 from pipeline.stages.decode_clips import Frames
 from pipeline.stages.train_model import MODEL_FILE, CopyModelStage, ModelStage
+from vfib_fast_paths.guard import guarding
 
 
 class EvaluateStage(Stage):
@@ -79,7 +80,7 @@ class EvaluateStage(Stage):
             "random_weights": any(stage.random_weights for stage in stages),
             "backbones": {stage.section: stage.made_by for stage in stages},
         }
-        with self.context.device() as device:
+        with self.context.device() as device, guarding() as guard:
             evaluate_methods(
                 self.context,
                 self.label,
@@ -94,4 +95,4 @@ class EvaluateStage(Stage):
                 self._frames(),
                 self.given,
             )
-        draft.notes["device"] = device
+        draft.notes.update(device=device, fast_paths=guard.notes())

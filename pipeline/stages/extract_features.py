@@ -1,5 +1,6 @@
 """ExtractSpatial, ExtractTemporal and their like: a stream's backbone over the decoded frames of each shard."""
 
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,10 +14,12 @@ from pipeline.caching.known_videos import WHOLE_DIGESTS
 from pipeline.caching.outputs import Output, Stored
 from pipeline.config.settings import Part
 from pipeline.launch import machine
+from pipeline.progress import Progress
 from pipeline.stages.backbone_key import LOCAL_MODEL, BackboneKey
 from pipeline.stages.context import Context
 from pipeline.stages.decode_clips import FRAMES_FILE, DecodeStage
 from pipeline.stages.sharded import FEATURES_FILE, FeaturesStage, failures_in
+from vfib_fast_paths.guard import Guard, guarding
 
 if TYPE_CHECKING:
     from extractors.backbones import Backbone
@@ -100,25 +103,37 @@ class ExtractStage(FeaturesStage):
 
     def make_shards(self, todo: list[int], wanted: list[int], part: Part | None) -> None:
         from extractors.backbones.batch_runner import BatchRunner
+
+        # Two shards overlap, so that the device does not idle while one is synced and hashed.
+        with (
+            self.context.device() as device,
+            guarding() as guard,
+            ThreadPoolExecutor(2) as writers,
+            BatchRunner(self._backbone, device, self.context.cores) as runner,
+        ):
+            del self._backbone
+            try:
+                self._check_disk(runner, todo)
+                with self.progress(todo, part) as progress:
+                    shards = [writers.submit(self._extract, index, runner, guard, progress) for index in todo]
+                    for finished in wait(shards, return_when=FIRST_EXCEPTION).done:
+                        finished.result()
+            finally:
+                writers.shutdown(wait=False, cancel_futures=True)
+
+    def _extract(self, index: int, runner: "BatchRunner", guard: Guard, progress: Progress) -> None:
         from extractors.extraction import extract_shard
 
-        with self.context.device() as device, BatchRunner(self._backbone, device, self.context.cores) as runner:
-            del self._backbone
-            self._check_disk(runner, todo)
-            with self.progress(todo, part) as progress:
-                for index in todo:
-                    with self.drafting(index) as draft:
-                        if draft is None:
-                            progress.skip(len(self.shards[index]))
-                            continue
-                        frames = self.decode.outputs[index]
-                        target, failed = draft.folder / FEATURES_FILE, frames.notes["failed"]
-                        progress.skip(len(failed))
-                        extract_shard(
-                            runner, frames.folder / FRAMES_FILE, target, kind=self._kind, advance=progress.advance
-                        )
-                        draft.notes.update(self._key.notes, failed=failed, code_digest=self.code, device=device)
-                        draft.notes[WHOLE_DIGESTS] = frames.notes.get(WHOLE_DIGESTS, [])
+        with self.drafting(index) as draft:
+            if draft is None:
+                return progress.skip(len(self.shards[index]))
+            frames, target = self.decode.outputs[index], draft.folder / FEATURES_FILE
+            progress.skip(len(failed := frames.notes["failed"]))
+            extract_shard(runner, frames.folder / FRAMES_FILE, target, kind=self._kind, advance=progress.advance)
+            draft.notes.update(self._key.notes, failed=failed, code_digest=self.code)
+            draft.notes.update(device=str(runner.device), fast_paths=guard.notes())
+            draft.notes[WHOLE_DIGESTS] = frames.notes.get(WHOLE_DIGESTS, [])
+        return None
 
     def _check_disk(self, runner: "BatchRunner", todo: list[int]) -> None:
         from extractors.extraction import estimate_features

@@ -14,6 +14,7 @@ from extractors.stores.views import ViewReader
 from extractors.streams import stream_with_view
 from manifests.text.blanks import BlankSentence, answer_list
 from models.blueprint import Blueprint, PublishedModel
+from models.chunks import sample
 from models.examples import Examples
 from models.learning.feature_bank import FeatureBank
 from models.methods.base import Epoch, FitInputs, Method
@@ -123,8 +124,10 @@ def train_method(
         image_text=image_text,
         vlm=settings.vlm if variant.uses_vision_language_model else None,
     )
-    # All that a zero-shot method does here is to answer the validation blanks, for its calibration.
-    total = len(validation.questions) if variant.is_zero_shot else settings.train.epochs * len(training.questions)
+    # All that a zero-shot method does here is to answer some validation blanks, for its calibration.
+    total = settings.train.epochs * len(training.questions)
+    if variant.is_zero_shot:
+        total = len(sample(validation, len(answers), small=True).questions)
     with (
         context.progress(label, total, "blanks") as progress,
         watching(label, settings.train.epochs, settings.run.workdir, checkpoint.parent.name) as show_epoch,

@@ -22,6 +22,7 @@ from pipeline.stages.decode_clips import FRAMES_FILE, DecodeStage, Frames
 from pipeline.stages.extract_features import ExtractStage
 from pipeline.stages.given_model import GivenModel
 from pipeline.stages.sharded import FeaturesStage, ShardedStage
+from vfib_fast_paths.guard import guarding
 
 MODEL_FILE = "model.safetensors"
 _PICTURE_CODE = ("extractors.stores.picture_reader", "extractors.stores.frame_store", "extractors.video.images")
@@ -33,7 +34,7 @@ class ModelStage(Stage):
 
     name = "Train"
     code_roots = (
-        *("models", "extractors.stores.feature_store", "extractors.stores.views"),
+        *("models", "vfib_fast_paths", "extractors.stores.feature_store", "extractors.stores.views"),
         *(__name__, "pipeline.stages.learning", "pipeline.stages.given_model", "pipeline.stages.watching"),
     )
     settings: Settings
@@ -52,6 +53,8 @@ class ModelStage(Stage):
                 raise PipelineError(
                     f"fine-tuning needs videos and a backbone; leave out {flag(stage.section, 'features')}"
                 )
+            if stage.config.int8:
+                raise PipelineError(f"an int8 backbone cannot be fine-tuned; leave out {flag(stage.section, 'int8')}")
             self._tuned_backbones[stage.section] = stage.config
         if self.given:
             self.given.check_features(self.features)
@@ -211,7 +214,7 @@ class TrainStage(ModelStage):
         files = {view: stage.files for view, stage in self.features.items()}
         pinned = {name: {"revision": each.revision} for name, each in (("lm", self.lm), ("vlm", self.vlm)) if each}
         settings = self.settings.vary(**pinned) if pinned else self.settings
-        with self.context.device() as device:
+        with self.context.device() as device, guarding() as guard:
             history = train_method(
                 self.context,
                 self.label,
@@ -226,7 +229,7 @@ class TrainStage(ModelStage):
                 self.given,
             )
         self._check_given_is_unchanged()
-        draft.notes.update(history=history, device=device, failed=self._failed_clips())
+        draft.notes.update(history=history, device=device, fast_paths=guard.notes(), failed=self._failed_clips())
 
 
 def _image_text_model(variant: str, features: dict[str, FeaturesStage]) -> PublishedModel:

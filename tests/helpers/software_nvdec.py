@@ -1,41 +1,63 @@
 """Stands in for PyNvVideoCodec: the calls that vfib makes, with NV12 surfaces from FFmpeg's software decoders.
 
-A clip named refuse, crash or hang makes it do that.
+A video's width says how it is to go wrong.
 """
 
-import itertools
+import ctypes
 import os
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import numpy as np
 
+REFUSES, CRASHES, HANGS, SWAPS_COLOURS = 162, 164, 166, 168
 
-class SimpleDecoder:
-    def __init__(self, path, gpu_id, max_width, max_height):
-        self._open(path, "create")
+cudaVideoCodec = SimpleNamespace(H264="h264", HEVC="hevc", VP9="vp9", MPEG2="mpeg2video")
 
-    def reconfigure_decoder(self, path):
-        self._open(path, "reconfigure")
 
-    def _open(self, path, call):
-        with Path(__file__).with_name("calls.txt").open("a") as log:
-            print(call, file=log)
-        self._name, self._frames = Path(path).stem, av.open(path).decode(video=0)
+class PacketData:
+    bsl_data = bsl = pts = 0
 
-    def get_batch_frames(self, count):
-        if self._name == "refuse":
+
+class CreateDecoder:
+    def __init__(self, codec, **options):
+        _log("create")
+        self._codec = av.CodecContext.create(codec, "r")
+
+    def setReconfigParams(self, width, height):
+        self._width = width
+
+    def Decode(self, data):
+        if self._width == REFUSES:
             raise Exception("unsupported stream")
-        if self._name == "crash":
+        if self._width == CRASHES:
             os._exit(139)
-        if self._name == "hang":
+        if self._width == HANGS:
             time.sleep(600)
-        return [_nv12(frame) for frame in itertools.islice(self._frames, count)]
+        packet = av.Packet(ctypes.string_at(data.bsl_data, data.bsl)) if data.bsl else None
+        if packet is not None:
+            packet.pts = data.pts
+        frames = [_Surface(frame) for frame in self._codec.decode(packet)]
+        if packet is None:
+            self._codec.flush_buffers()
+        return frames
 
 
-def _nv12(frame):
-    luma, blue, red = (
-        np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width] for plane in frame.planes
-    )
-    return np.concatenate([luma, np.stack([blue, red], axis=2).reshape(len(blue), -1)])
+class _Surface:
+    def __init__(self, frame):
+        luma, *colours = (
+            np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width] for plane in frame.planes
+        )
+        chroma = np.stack(colours[:: -1 if frame.width == SWAPS_COLOURS else 1], axis=2)
+        self._values, self._pts = np.concatenate([luma, chroma.reshape(len(chroma), -1)]), frame.pts
+        self.__dlpack__, self.__dlpack_device__ = self._values.__dlpack__, self._values.__dlpack_device__
+
+    def getPTS(self):
+        return self._pts
+
+
+def _log(call):
+    with Path(__file__).with_name("calls.txt").open("a") as log:
+        print(call, file=log)

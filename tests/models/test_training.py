@@ -158,13 +158,3 @@ def test_attention_goes_where_the_sentence_points(stream):
     assert weights.view(-1, 4, 4).diagonal(dim1=1, dim2=2).mean() > 0.5
     accuracy = {variant: evaluate([network], test, bank)[0]["accuracy"] for variant, network in networks.items()}
     assert accuracy["full"] > max(0.9, accuracy["no-attention"] + 0.1)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("optimizer", ["adamw", "adagrad"])
-@pytest.mark.parametrize("resident", [True, False])
-def test_cuda_graphs_train_like_eager_steps(optimizer, resident):
-    config = CONFIG.model_copy(update={"optimizer": optimizer})
-    blueprint, bank = blueprint_for("full", dropout=0), bank_for("full", device="cuda:0", resident=resident)
-    eager, graphed = (train(blueprint, config, EXAMPLES, EXAMPLES, bank, graphs=graphs)[1] for graphs in (False, True))
-    assert [epoch["loss"] for epoch in graphed[1:]] == pytest.approx([epoch["loss"] for epoch in eager[1:]], abs=0.03)

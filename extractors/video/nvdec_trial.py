@@ -1,0 +1,63 @@
+"""NVDEC in a worker: used for a kind of video only once it has given the CPU's pictures of one."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from extractors.video.container import open_video
+from extractors.video.decord_reader import RefusedError
+from extractors.video.messages import NVDEC, NvdecOutcome
+from extractors.video.nvdec_reader import NvdecReader, read_look
+from extractors.video.probe import probe
+from extractors.video.pyav_reader import read_with_pyav
+from extractors.video.sampling import Slot, Span, choose_frames
+from vfib_fast_paths.guard import Verdict
+
+_TRIAL = Span("trial", 0, 1.0)
+
+
+class GuardedNvdec:
+    def __init__(self, gpu: int) -> None:
+        self._gpu = gpu
+        self._verdicts: dict[tuple[object, ...], Verdict] = {}
+        self.outcome: NvdecOutcome | None = None
+        """Of the last video that it was given."""
+
+    @cached_property
+    def _reader(self) -> NvdecReader:
+        return NvdecReader(self._gpu)
+
+    def read(
+        self, path: Path, pictures: list[tuple[Slot, list[int]]], alive: Callable[[], None]
+    ) -> Iterator[tuple[Slot, np.ndarray]]:
+        verdict = None
+        try:
+            verdict = self._verdict(path, alive)
+            if verdict.problem:
+                raise RefusedError(verdict.problem)
+            yield from self._reader.read(path, pictures, alive)
+        except RefusedError as error:
+            self.outcome = NvdecOutcome(str(error), verdict)
+            raise
+        self.outcome = NvdecOutcome("", verdict)
+
+    def _verdict(self, path: Path, alive: Callable[[], None]) -> Verdict:
+        """Videos are of one kind if they have the same codec, colours and rotation."""
+        look = read_look(path)
+        with open_video(path) as (_, stream):
+            kind = (stream.codec_context.name, look.matrix, look.full_range, look.quarter_turns)
+        if kind not in self._verdicts:
+            pictures = choose_frames(probe(path, alive), _TRIAL, fps=2)
+            expected = dict(read_with_pyav(path, pictures, alive))
+            try:
+                found = dict(self._reader.read(path, pictures, alive))
+            except RefusedError:  # that may be this one video's fault
+                raise
+            except Exception as error:  # the library or the driver cannot be loaded
+                self._verdicts[kind] = Verdict.failure(error)
+            else:
+                errors = (np.abs(found[slot].astype(np.int16) - expected[slot]).mean() for slot in expected)
+                self._verdicts[kind] = NVDEC.judge(float(max(errors)))
+        return self._verdicts[kind]

@@ -1,0 +1,44 @@
+"""How much of the decoding NVDEC really did."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from extractors.video.messages import NVDEC, Message, NvdecOutcome, Video
+from pipeline.progress import say
+from vfib_fast_paths.guard import Guard
+
+
+class NvdecTally:
+    """Several threads may use it, each for a shard."""
+
+    def __init__(self) -> None:
+        self._guard = Guard(quiet=True)
+        self._lock = threading.Lock()
+        self._decoded = self._fallbacks = 0
+
+    def watch(self, messages: Iterable[tuple[Video, Message]], notes: dict[str, Any]) -> Iterator[tuple[Video, Message]]:
+        """Passes the messages on, and writes into the `notes` of their shard."""
+        notes["decoder"] = "decord"
+        for video, message in messages:
+            if isinstance(message, NvdecOutcome):
+                self._count(video, message, notes.setdefault("nvdec", {"videos": 0, "fallbacks": 0}))
+                notes["decoder"] = "nvdec" if notes["nvdec"]["videos"] else "decord"
+                notes["fast_paths"] = self._guard.notes()
+            yield video, message
+
+    def _count(self, video: Video, outcome: NvdecOutcome, counts: dict[str, Any]) -> None:
+        counts["fallbacks" if outcome.problem else "videos"] += 1
+        if outcome.verdict:
+            self._guard.record(NVDEC, outcome.verdict)
+        if outcome.problem:
+            counts.setdefault("first_reason", f"{video.path.name}: {outcome.problem}")
+        with self._lock:
+            if outcome.problem and not self._fallbacks:
+                say(f"warning: not using NVDEC for {video.path.name}: {outcome.problem}. Such videos go to the CPU.")
+            self._fallbacks += bool(outcome.problem)
+            self._decoded += not outcome.problem
+
+    def say_total(self, label: str) -> None:
+        if self._decoded or self._fallbacks:
+            say(f"{label}: NVDEC decoded {self._decoded:,} videos, and passed {self._fallbacks:,} on to the CPU")
