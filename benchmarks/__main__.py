@@ -25,18 +25,19 @@ def measure(options: argparse.Namespace, scratch: Path) -> list[Timing]:
     device, cores = f"cuda:{gpus[0]}" if gpus else "cpu", machine.available_cores()
     if not options.source:
         sources = [data.write_hd_clip(scratch / "hd.avi")]
-    elif not (sources := [options.source / name for name in list_videos(options.source)]):
+        for_features = [data.shrink_clip(sources[0], scratch / "small.avi", 448, 448)]  # quick to decode
+    elif not (for_features := (sources := [options.source / name for name in list_videos(options.source)])):
         sys.exit(f"error: {options.source} holds no videos")
     hardware = f"{torch.cuda.get_device_name(device) if gpus else 'No GPU'}, {cores} cores, torch {torch.__version__}"
     print(f"{hardware}; clips of {format_bytes(sum(path.stat().st_size for path in sources) / len(sources))}")
 
-    def project(name: str, count: int) -> tuple[Settings, list[Path]]:
+    def project(name: str, clips: list[Path], count: int, decoder: str) -> tuple[Settings, list[Path]]:
         run = {"workdir": scratch / f"{name}-work", "device": device}
-        settings = Settings.resolve(run=run, data={"videos": scratch / name}, decode={"decoder": options.decoder})
-        return settings, data.repeat_clips(sources, count, scratch / name)
+        settings = Settings.resolve(run=run, data={"videos": scratch / name}, decode={"decoder": decoder})
+        return settings, data.repeat_clips(clips, count, scratch / name)
 
-    timings = time_decoding(*project("all", options.clips or 16 * cores))
-    few = project("few", options.feature_clips or (256 if gpus else 4))
+    timings = time_decoding(*project("all", sources, options.clips or (64 if gpus else 16) * cores, options.decoder))
+    few = project("few", for_features, options.feature_clips or (1024 if gpus else 4), "decord")
     (vgg, spatial), (c3d, temporal) = (time_extraction(*few, section, device) for section in ("spatial", "temporal"))
     counts = {"paper": 32_768, "authors": 16_384} if gpus else {"paper": 1024, "authors": 128}
     trainings = [time_training(name, spatial, temporal, options.blanks or counts[name], device) for name in counts]
@@ -60,8 +61,8 @@ def show(timings: list[Timing]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--source", type=Path, metavar="DIR", help="clips to repeat; unset: a made-up 1080p clip")
-    parser.add_argument("--clips", type=int, metavar="N", help="clips to decode; unset: 16 for each core")
-    parser.add_argument("--feature-clips", type=int, metavar="N", help="for the backbones; unset: 256, or 4 on a CPU")
+    parser.add_argument("--clips", type=int, metavar="N", help="clips to decode; unset: by the device")
+    parser.add_argument("--feature-clips", type=int, metavar="N", help="for the backbones; unset: by the device")
     parser.add_argument("--blanks", type=int, metavar="N", help="blanks to train on; unset: by the device")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     parser.add_argument("--decoder", default="auto", choices=("auto", "decord", "nvdec"))

@@ -15,15 +15,19 @@ from torch import Tensor
 from benchmarks import baseline, data
 from extractors.stores.feature_store import FeatureStore
 from models import Question, TrainConfig
-from models.blueprint import Blueprint
 from models.examples import Examples
 from models.learning.training import train
 from models.networks.network import Network
 from pipeline import Settings
+from pipeline.doctor import samples
 from pipeline.runs.run import Run
 from pipeline.stages.base import Stage
 from pipeline.stages.learning import open_bank
 from pipeline.stages.sharded import FeaturesStage
+
+# The baseline has no start-up to spread, so it is timed on fewer clips and scaled.
+_BASELINE_CLIPS_PER_CORE = 8
+_BASELINE_FEATURE_CLIPS = 256
 
 
 class Timing(NamedTuple):
@@ -44,12 +48,18 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
-def _build(run: Run, stage: Stage) -> float:
-    """The seconds of this stage alone. Like the baseline's, they leave out loading the weights."""
+def _build(run: Run, stage: Stage, *, from_first_batch: bool = False) -> float:
+    """The seconds of this stage alone. Like the baseline's, they leave out loading the weights.
+
+    With `from_first_batch` they also leave out the GPU's start: the guard's comparison, and cuDNN's tuning.
+    """
     for earlier in run.stages[: run.stages.index(stage)]:
         earlier.build()
     stage.prepare()
-    return timed(stage.build)[0]
+    reports: list[float] = []
+    with run.context.reporting_to(lambda line, share: reports.append(time.perf_counter())):
+        seconds, _ = timed(stage.build)
+    return time.perf_counter() - reports[0] if from_first_batch else seconds
 
 
 def _stored_bytes(stage: Stage) -> int:
@@ -61,7 +71,8 @@ def time_decoding(settings: Settings, paths: Sequence[Path]) -> list[Timing]:
     cores, seconds = run.context.cores, _build(run, run.decode)
     if failures := run.failures():
         raise SystemExit(f"error: {failures[0].clip_id} cannot be decoded ({failures[0].reason})")
-    plain_seconds, _ = timed(lambda: sum(1 for _ in baseline.decode(paths, cores)))
+    some = paths[: _BASELINE_CLIPS_PER_CORE * cores]
+    plain_seconds = timed(lambda: sum(1 for _ in baseline.decode(some, cores)))[0] * len(paths) / len(some)
     disk = _stored_bytes(run.decode) * data.LSMDC_CLIPS / len(paths)
     timings = [Timing("Decoding", "clips", len(paths), plain_seconds, seconds, data.LSMDC_CLIPS, disk)]
     if shutil.which("ffmpeg"):
@@ -81,12 +92,16 @@ def time_extraction(
     torch.save(model.state_dict(), weights)
     run = Run(settings.vary(**{section: {"weights": str(weights)}}), f"Extract{section.title()}")
     stage: FeaturesStage = getattr(run, section)
-    seconds = _build(run, stage)
+    seconds = _build(run, stage, from_first_batch=device != "cpu")
 
-    pictures = [clip[shots].clone() for clip in baseline.decode(paths, run.context.cores)]
+    sources = list(dict.fromkeys(path.resolve() for path in paths))
+    decoded = dict(zip(sources, baseline.decode(sources, min(len(sources), run.context.cores)), strict=True))
+    pictures = [decoded[path.resolve()][shots] for path in paths]
     extract, model = baseline.fc6 if shots else baseline.pool5, model.to(device)
     extract(model, pictures[0][:1].to(device)).cpu()  # starts the device's libraries
-    plain_seconds, expected = timed(lambda: [extract(model, clip.to(device)).cpu() for clip in pictures])
+    some = pictures[:_BASELINE_FEATURE_CLIPS]
+    plain_seconds, expected = timed(lambda: [extract(model, clip.to(device)).cpu() for clip in some])
+    plain_seconds *= sum(map(len, pictures)) / sum(map(len, some))
 
     store = FeatureStore(stage.files)
     found = (torch.from_numpy(store.vectors(path.stem) if shots else store.grid(path.stem)) for path in paths)
@@ -110,12 +125,7 @@ def time_training(preset: str, spatial: FeaturesStage, temporal: FeaturesStage, 
     examples = Examples(questions, [answer for (_, answer, _), _ in rows])
     files = {"grid": spatial.files, "shots": temporal.files}
     bank, on_host = open_bank(files, clip_ids, device), open_bank(files, clip_ids, "cpu")
-    blueprint = Blueprint(
-        model=Settings.resolve(run={"preset": preset}).model,
-        words=tuple(f"w{number}" for number in range(data.NUM_WORDS)),
-        answers=tuple(f"a{number}" for number in range(data.NUM_ANSWERS)),
-        widths=bank.widths,
-    )
+    blueprint = samples.blueprint(Settings.resolve(run={"preset": preset}).model, bank.widths)
     config, validation = TrainConfig(epochs=1 if device == "cpu" else 2), Examples(questions[:1], examples.answers[:1])
     seconds = train(blueprint, config, examples, validation, bank, cores=spatial.context.cores)[1][-1]["seconds"]
 

@@ -55,15 +55,16 @@ def first_line(error: BaseException) -> str:
 class Guard:
     """Judges each fast path once. Several threads may use it."""
 
-    def __init__(self, *, quiet: bool = False) -> None:
+    def __init__(self, *, enabled: bool = True, quiet: bool = False) -> None:
+        """Unless it is `enabled`, it refuses every path untried."""
         self.verdicts: dict[FastPath, Verdict] = {}
-        self._quiet = quiet
+        self.enabled, self._quiet = enabled, quiet
         self._judging = threading.RLock()
 
     def trusts(self, path: FastPath, measure: Callable[[], float]) -> bool:
         """Whether to use the path. The first time, `measure` must give its difference from the plain one."""
         with self._judging:
-            if path not in self.verdicts:
+            if self.enabled and path not in self.verdicts:
                 try:
                     self.record(path, path.judge(measure()))
                 except Exception as error:  # drivers and their libraries raise anything
@@ -79,7 +80,7 @@ class Guard:
     ) -> _Result:
         """The result of `fast` for as long as it is trusted and does not fail. An error of `plain` is the caller's."""
         with self._judging:
-            if path not in self.verdicts:
+            if self.enabled and path not in self.verdicts:
                 expected, found = plain(), []
 
                 def measure() -> float:
@@ -97,7 +98,7 @@ class Guard:
             return expected
 
     def has_refused(self, path: FastPath) -> bool:
-        return bool(self.verdicts.get(path, Verdict()).problem)
+        return not self.enabled or bool(self.verdicts.get(path, Verdict()).problem)
 
     def record(self, path: FastPath, verdict: Verdict) -> None:
         """Keep a verdict, and say the first problem of each path."""

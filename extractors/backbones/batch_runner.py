@@ -11,13 +11,10 @@ import torch
 from torch import Tensor
 
 from extractors.backbones.base import Backbone
-from extractors.backbones.guarded_backbone import GuardedBackbone
+from extractors.backbones.guarded_backbone import GuardedBackbone, use_own_stream
 from extractors.backbones.pixels import GPU_JPEG, decode_on_cpu, decode_on_gpu, is_jpeg, level_error
-from vfib_fast_paths.guard import current_guard, guarding
+from vfib_fast_paths.guard import guarding
 
-_GPU_BATCH_PIXELS = 64 * 448 * 448
-_CPU_BATCH_PIXELS = 2 * 448 * 448
-_MAX_BATCH = 256
 _GPU_THREADS = 3  # one batch is decoded, one computed and one copied back
 
 
@@ -42,15 +39,19 @@ class BatchRunner(AbstractContextManager["BatchRunner"]):
     On a CPU a thread uses one core, which makes the features the same on any number of cores.
     """
 
-    def __init__(self, backbone: Backbone, device: str = "cpu", cores: int = 1, *, half: bool | None = None) -> None:
-        self.device = torch.device(device)
-        if self.device.type == "cuda":
-            self.device = torch.device("cuda", self.device.index or 0)
+    def __init__(
+        self, backbone: Backbone | GuardedBackbone, device: str = "cpu", cores: int = 1, *, half: bool | None = None
+    ) -> None:
+        """A `GuardedBackbone` has its own device, and spares a later runner the comparison with the plain path."""
+        self._backbone = (
+            backbone if isinstance(backbone, GuardedBackbone) else GuardedBackbone(backbone, device, half=half)
+        )
+        self.device, self.batch_size, self._guard = (
+            self._backbone.device,
+            self._backbone.batch_size,
+            self._backbone.guard,
+        )
         on_gpu = self.device.type != "cpu"
-        batch_pixels = _GPU_BATCH_PIXELS if self.device.type == "cuda" else _CPU_BATCH_PIXELS * (4 if on_gpu else 1)
-        self.batch_size = max(1, min(_MAX_BATCH, batch_pixels // backbone.pixels_per_picture))
-        self._guard = current_guard()
-        self._backbone = GuardedBackbone(backbone, self.device, self.batch_size, self._guard, half=half)
         self._num_threads = _GPU_THREADS if on_gpu else cores
         self._threads_before = torch.get_num_threads()
         self._threads = ThreadPoolExecutor(self._num_threads, initializer=self._start_thread)
@@ -59,14 +60,11 @@ class BatchRunner(AbstractContextManager["BatchRunner"]):
     def __exit__(self, *error: object) -> None:
         for pool in filter(None, (self._threads, self._readers)):
             pool.shutdown(cancel_futures=True)
-        self._backbone.close()
         torch.set_num_threads(self._threads_before)
 
     def _start_thread(self) -> None:
         torch.set_num_threads(1)
-        if self.device.type == "cuda":  # with a stream of its own, no thread is handed memory that another still uses
-            torch.cuda.set_device(self.device)
-            torch.cuda.set_stream(torch.cuda.Stream(self.device))
+        use_own_stream(self.device)
 
     def run(self, batches: Iterable[Batch]) -> Iterator[BatchFeatures]:
         """Results in the order of the batches, with a bounded number in flight."""

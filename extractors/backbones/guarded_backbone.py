@@ -10,20 +10,23 @@ from torch import Tensor
 from extractors.backbones.base import Backbone, Features
 from extractors.backbones.batch_norms import fold_batch_norms, has_batch_norms
 from extractors.errors import ExtractorError
-from vfib_fast_paths.guard import MPS, FastPath, Guard, tensor_error
+from vfib_fast_paths.guard import MPS, FastPath, current_guard, tensor_error
 from vfib_fast_paths.products import faster_products
 
 HALF_EXTRACTION = FastPath("fused float16 extraction", "float32", 0.05)
 FOLDED_BATCH_NORMS = FastPath("folded batch norms", "the backbone as it is", 2e-3)
+_BATCH_PIXELS = {"cpu": 2 * 448**2, "mps": 8 * 448**2, "cuda": 64 * 448**2}
+_MAX_BATCH = 256
 
 
 class GuardedBackbone:
     """Gives features in float16. Several threads may call it, each on a CUDA stream of its own."""
 
-    def __init__(
-        self, backbone: Backbone, device: torch.device, batch_size: int, guard: Guard, *, half: bool | None = None
-    ) -> None:
-        self._device, self._largest_batch, self._guard = device, batch_size, guard
+    def __init__(self, backbone: Backbone, device_name: str = "cpu", *, half: bool | None = None) -> None:
+        device = torch.device("cuda:0" if device_name == "cuda" else device_name)
+        self.device, self.guard = device, current_guard()
+        self.batch_size = max(1, min(_MAX_BATCH, _BATCH_PIXELS[device.type] // backbone.pixels_per_picture))
+        self._largest_batch = self.batch_size
         self._half = device.type == "cuda" if half is None else half
         self._plain = backbone if device.type == "mps" else backbone.to(device)
         self._fast: Backbone | None = None
@@ -31,13 +34,9 @@ class GuardedBackbone:
         if self._half or device.type == "mps":
             self._path = HALF_EXTRACTION if self._half else MPS
         # cuDNN keeps what it has tuned for each thread apart, and mps allows only one thread.
-        self._gpu_thread = None if device.type == "cpu" else ThreadPoolExecutor(1, initializer=self._start_thread)
+        self._gpu_thread = None if device.type == "cpu" else ThreadPoolExecutor(1, "gpu", use_own_stream, (device,))
         if device.type == "cuda":
             torch.cuda.synchronize(device)  # other streams do not wait for the copy of the weights
-
-    def close(self) -> None:
-        if self._gpu_thread:
-            self._gpu_thread.shutdown(cancel_futures=True)
 
     def __call__(self, pixels: Tensor) -> Features:
         def plain() -> Features:
@@ -52,27 +51,22 @@ class GuardedBackbone:
             features = self._compute(lambda: self._run_fast(pixels))
             return features if _finite(features) else plain()
 
-        return self._guard.run(self._path, fast, plain, features_error) if self._path else plain()
-
-    def _start_thread(self) -> None:
-        if self._device.type == "cuda":
-            torch.cuda.set_device(self._device)
-            torch.cuda.set_stream(torch.cuda.Stream(self._device))
+        return self.guard.run(self._path, fast, plain, features_error) if self._path else plain()
 
     def _compute(self, work: Callable[[], Features]) -> Features:
         """On a GPU its one thread only queues the kernels, and is free for the next batch while the caller waits."""
         if self._gpu_thread is None:
-            with faster_products(self._guard, self._device):
+            with faster_products(self.guard, self.device):
                 return work()
 
         @torch.inference_mode()
         def queue() -> tuple[Features, torch.cuda.Event | None]:
             features = work()
-            if self._device.type == "cuda":
+            if self.device.type == "cuda":
                 return features, torch.cuda.current_stream().record_event(torch.cuda.Event(blocking=True))
             return Features(features.vector.cpu(), None if features.grid is None else features.grid.cpu()), None
 
-        if self._device.type == "cuda":
+        if self.device.type == "cuda":
             torch.cuda.current_stream().synchronize()  # the pixels are ready
         features, done = self._gpu_thread.submit(queue).result()
         if done:
@@ -80,13 +74,13 @@ class GuardedBackbone:
         return features
 
     def _run_fast(self, pixels: Tensor) -> Features:
-        pixels = pixels.to(self._device)
+        pixels = pixels.to(self.device)
         if self._fast is None:
-            fast = copy.deepcopy(self._plain).to(self._device)
+            fast = copy.deepcopy(self._plain).to(self.device)
             if has_batch_norms(fast):
                 fold_batch_norms(fast, pixels[:1])
             self._fast = fast.half() if self._half else fast
-        if self._device.type != "cuda":
+        if self.device.type != "cuda":
             return self._in_chunks(self._fast, pixels)
         before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
         try:  # cuDNN tunes itself anew for each shape, so there is only one
@@ -102,7 +96,7 @@ class GuardedBackbone:
                 chunks = [_run(backbone, chunk, size if padded else len(chunk)) for chunk in pixels.split(size)]
             except torch.OutOfMemoryError:
                 if size == 1:
-                    raise ExtractorError(f"{self._device} has too little free memory for even one picture") from None
+                    raise ExtractorError(f"{self.device} has too little free memory for even one picture") from None
                 self._largest_batch = min(self._largest_batch, size // 2)
             else:
                 vector, grid = (
@@ -110,6 +104,13 @@ class GuardedBackbone:
                 )
                 assert vector is not None
                 return Features(vector, grid)
+
+
+def use_own_stream(device: torch.device) -> None:
+    """For a new thread. With a stream of its own, it is never handed memory that another still uses."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.cuda.set_stream(torch.cuda.Stream(device))
 
 
 def _run(backbone: Backbone, pixels: Tensor, size: int) -> list[Tensor | None]:

@@ -59,7 +59,9 @@ def _steps(values: Tensor) -> Tensor:
 
 def quantise(backbone: nn.Module, config: BackboneConfig) -> None:
     layers = {name: layer for name, layer in backbone.named_modules() if type(layer) is nn.Linear}
-    share = sum(layer.weight.numel() for layer in layers.values()) / max(1, sum(map(torch.numel, backbone.parameters())))
+    share = sum(layer.weight.numel() for layer in layers.values()) / max(
+        1, sum(map(torch.numel, backbone.parameters()))
+    )
     if config.backbone in config.built_in or share < 0.5:
         raise ExtractorError(
             f"{config.backbone} is not a transformer, and would be no faster in int8; "

@@ -1,9 +1,11 @@
 """Features on their way to the device: all of them resident where they fit, and streamed where they do not."""
 
+import copy
 import gc
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -44,6 +46,9 @@ class FeatureBank:
         tunable: Callable[[int, Mapping[str, int], torch.device], nn.ModuleDict] | None = None,
     ) -> None:
         """`key_frames` is what `pictures` calls, and `tunable` makes the `backbones` of a `TunedBank`."""
+        self.offered_device = device if device == "mps" else None
+        """Not all of torch works on Apple's GPU, so such a bank is on the CPU, and only offers it."""
+        device = "cpu" if self.offered_device else device
         self.tunable = tunable
         self._key_frames, self.shows_video = key_frames, bool(sources or key_frames)
         self.device = torch.device(device)
@@ -54,6 +59,14 @@ class FeatureBank:
         self._numbers = {clip_id: at for at, clip_id in enumerate(self.clip_ids)}
         self.resident = self._fits() if resident is None else resident
         self._all = {name: self._load(source) for name, source in sources.items()} if self.resident else {}
+
+    @cached_property
+    def offered(self) -> "FeatureBank":
+        """The same features on the offered device."""
+        twin = copy.copy(self)
+        twin.device, twin.offered_device = torch.device(self.offered_device or self.device), None
+        twin._all = twin._to_device(self._all)
+        return twin
 
     def numbers(self, clip_ids: Iterable[str]) -> Tensor:
         return torch.tensor([self._numbers[clip_id] for clip_id in clip_ids], dtype=torch.long)
@@ -73,7 +86,7 @@ class FeatureBank:
         """The features for each tensor of clip numbers, on the device."""
         if self.resident:
             for numbers in clip_numbers:
-                numbers = numbers.to(self.device, non_blocking=True)
+                numbers = numbers.to(self.device, non_blocking=self.device.type == "cuda")
                 yield {
                     name: Steps(*(tensor.index_select(0, numbers) for tensor in both))
                     for name, both in self._all.items()
@@ -132,7 +145,8 @@ class FeatureBank:
         return video
 
     def _to_device(self, video: Views) -> Views:
+        pinned = self.device.type == "cuda"
         return {
-            name: Steps(*(tensor.to(self.device, non_blocking=True) for tensor in view_steps))
+            name: Steps(*(tensor.to(self.device, non_blocking=pinned) for tensor in view_steps))
             for name, view_steps in video.items()
         }

@@ -6,6 +6,8 @@ from typing import Any
 
 from models.blueprint import Blueprint
 from models.chunks import sample
+from models.config import TrainConfig
+from models.learning.apple_gpu import fastest_bank
 from models.learning.devices import useful_threads
 from models.learning.feature_bank import FeatureBank
 from models.learning.scoring import predict
@@ -30,7 +32,7 @@ class NetworkMethod(Method):
         """From a file, until there are backbones to put them in."""
 
     def fit(self, inputs: FitInputs) -> list[Epoch]:
-        inputs = replace(inputs, bank=self._own_bank(inputs.bank))
+        inputs = replace(inputs, bank=self._own_bank(inputs.bank, inputs.training.questions, inputs.config))
         if any(parameter.requires_grad for parameter in self.network.parameters()):
             return train_in_place(self.network, inputs)
         some = sample(inputs.validation, len(self.blueprint.answers), small=True)  # there is only a temperature to fit
@@ -41,7 +43,8 @@ class NetworkMethod(Method):
         return self.answer_with_progress(questions, bank, lambda count: None)
 
     def answer_with_progress(self, questions: Sequence[Question], bank: FeatureBank, advance: Advance) -> Rankings:
-        scores = predict(self.network.to(bank.device), questions, self._own_bank(bank), advance)
+        bank = self._own_bank(bank, questions)
+        scores = predict(self.network.to(bank.device), questions, bank, advance)
         return Rankings.over_one_list(self.blueprint.answers, *scores)
 
     def state(self) -> dict[str, Any]:
@@ -55,10 +58,12 @@ class NetworkMethod(Method):
     def threads(self, cores: int) -> int:
         return cores if self.blueprint.model.tuned_stages else useful_threads(self.network, cores)
 
-    def _own_bank(self, bank: FeatureBank) -> FeatureBank:
+    def _own_bank(
+        self, bank: FeatureBank, questions: Sequence[Question], config: TrainConfig | None = None
+    ) -> FeatureBank:
         """With tuned stages, the bank's backbones become part of the network, and get its weights."""
         if not (stages := self.blueprint.model.tuned_stages):
-            return bank
+            return fastest_bank(self.network, bank, questions, config)
         if self._tuned_bank is None or self._tuned_bank.stored is not bank:
             state = self.state()
             self._tuned_bank = TunedBank(bank, find_variant(self.blueprint.model.variant).views, stages)

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pipeline.cli import clean, compare, export, plan, predict, runs, status, submit, weights
+from pipeline.cli import clean, compare, doctor, export, plan, predict, runs, status, submit, weights
 from pipeline.config.flags import add_flags, read_settings
 from pipeline.errors import EXPECTED_ERRORS, describe
 
@@ -20,6 +20,7 @@ _COMMANDS = {
     "predict": predict,
     "export": export,
     "check-weights": weights,
+    "doctor": doctor,
 }
 
 

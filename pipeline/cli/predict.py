@@ -20,6 +20,7 @@ from pipeline.caching.atomic_files import csv_text, one_cell
 from pipeline.cli import predict_flags
 from pipeline.config.settings import Settings, flag
 from pipeline.errors import PipelineError
+from pipeline.launch import machine
 from pipeline.progress import say
 from pipeline.runs.recorded import Wanted, names_in
 from pipeline.stages.prediction_table import carried_names
@@ -112,10 +113,12 @@ def _chosen_predictor(options: argparse.Namespace, settings: Settings, *, for_ma
         used = predict_flags.deciding(given)
         name = None if options.run else given.pop(("run", "name"), None)
         predictor = load_predictor(None, settings, options.run or name, used)
+    say(f"Device: {machine.describe_device(predictor.device, settings.run.device)}")
     say(f"Answering with {predictor.label}{'' if predictor.reads_video else '. It reads no video'}.")
     predict_flags.say_unused(given, [*used, *(predict_flags.FOR_MANIFESTS if for_manifest else ())])
     if options.zero_shot and settings.spatial.features:
         predictor.ready_features["spatial"] = settings.spatial.features
+    predictor.guard.enabled = settings.run.fast_paths
     predictor.folder_fps = settings.decode.folder_fps or predictor.folder_fps
     if not predictor.calibrated:
         say("The probabilities are not calibrated: they give the order, not the chance of being right.")

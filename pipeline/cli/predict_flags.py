@@ -12,7 +12,7 @@ from pipeline.progress import say
 from pipeline.runs.recorded import Wanted
 
 _USED = {
-    *(("run", key) for key in ("workdir", "cachedir", "device")),
+    *(("run", key) for key in ("workdir", "cachedir", "device", "fast_paths")),
     *(("decode", "folder_fps"), ("model", "file")),
     *((stream, "features") for stream in all_streams()),
 }

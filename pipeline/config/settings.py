@@ -48,8 +48,10 @@ class RunConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings
     """Where the stages' outputs go; several work folders may share it. Unset: WORKDIR/cache."""
     preset: Literal["demo", "paper", "authors", "cpu", "grounded", "modern"] | None = None
     """A set of defaults. Unset: demo when no data is named, and paper otherwise."""
-    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
-    """auto, cpu, cuda or cuda:N."""
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    """auto, cpu, cuda, cuda:N or mps."""
+    fast_paths: bool = True
+    """Use lower precision and other shortcuts where they agree with plain float32 code. See `vfib doctor`."""
     cores: int | None = Field(default=None, ge=1)
     """CPU cores to use, shared among Luigi's workers. Unset: all that this job was given."""
     force: tuple[str, ...] = ()

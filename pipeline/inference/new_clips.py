@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from extractors.backbones import Backbone, load_backbone
+from extractors.backbones import load_backbone
 from extractors.backbones.batch_runner import BatchRunner
+from extractors.backbones.guarded_backbone import GuardedBackbone
 from extractors.config import BackboneConfig, DecodeConfig
 from extractors.extraction import extract_shard
 from extractors.stores.feature_store import write_features
@@ -31,6 +32,7 @@ from pipeline.progress import say
 from pipeline.stages.backbone_key import LOCAL_MODEL
 from pipeline.stages.decode_clips import FRAMES_FILE
 from pipeline.stages.import_features import UNKNOWN_BACKBONE
+from vfib_fast_paths.guard import Guard, current_guard, guarding
 
 
 class NewClip(NamedTuple):
@@ -54,7 +56,7 @@ class FeatureMaker:
         self._made_by: dict[str, dict[str, Any]] = metadata["extractors"]
         self.configs: dict[str, BackboneConfig] = {}
         """By stream, those of the backbones that have been needed so far."""
-        self._backbones: dict[str, Backbone] = {}
+        self._backbones: dict[str, GuardedBackbone] = {}
         self.weights_files: dict[str, str] = dict(metadata["weights_files"])
         self.backbone_folders: dict[str, str] = dict(metadata.get("backbone_folders", {}))
         self.ready_features: dict[str, str | Path] = {}
@@ -112,9 +114,11 @@ class FeatureMaker:
         for stream in streams if len(failures) < len(clips) else ():
             assert stream.source is not None
             if stream.name not in self._backbones:
-                self._backbones[stream.name] = load_backbone(self.configs[stream.name])
+                backbone = load_backbone(self.configs[stream.name])
+                with guarding(Guard(enabled=current_guard().enabled)):  # each backbone is judged on its own
+                    self._backbones[stream.name] = GuardedBackbone(backbone, self._device)
             with (
-                BatchRunner(self._backbones[stream.name], self._device, cores) as runner,
+                BatchRunner(self._backbones[stream.name], cores=cores) as runner,
                 tqdm(
                     desc=f"{stream.name} features",
                     total=len(clips) - len(failures),

@@ -1,6 +1,5 @@
 """A model that answers questions about new clips."""
 
-import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,12 +23,14 @@ from pipeline.caching.code_key import module_of
 from pipeline.config.settings import Settings, flag
 from pipeline.errors import PipelineError
 from pipeline.inference.new_clips import FeatureMaker, NewClip, warn_if_edited
+from pipeline.inference.recent_clips import RecentClips, StoredClips
 from pipeline.launch import machine
 from pipeline.progress import say
 from pipeline.runs.recorded import Wanted, latest_model
 from pipeline.stages.backbone_key import BackboneKey
 from pipeline.stages.decode_clips import FRAMES_FILE, Frames
 from pipeline.stages.learning import open_bank
+from vfib_fast_paths.guard import Guard, guarding
 from vfib_moves import LaterFields, renamed
 
 _QUERIES_AT_ONCE = 256
@@ -73,15 +74,16 @@ class Predictor:
         trusted: Collection[str] = (),
     ) -> None:
         """`metadata` has `mode`, `temperature`, `extractors` and `weights_files`, as an exported file does."""
-        gpus = machine.gpus(device)
-        self._device = f"cuda:{gpus[0]}" if gpus else "cpu"
+        self.device, self.guard = machine.first_device(device), Guard()
+        """The guard has the verdicts on the method's fast paths. `guard.enabled = False` turns them all off."""
         self.methods, self.metadata = list(map(as_method, methods)), metadata
         variants = [find_variant(method.blueprint.model.variant) for method in self.methods]
         self.label = " + ".join(method.blueprint.model.variant for method in self.methods)
         """What to call the model: its variant, and where it comes from."""
         self._reads_pictures = any(variant.reads_pictures for variant in variants)
         self._stream_of = {view: stream_with_view(view) for variant in variants for view in variant.views}
-        self._features = FeatureMaker(self._stream_of, metadata, self._device, trusted, self._reads_pictures)
+        self._features = FeatureMaker(self._stream_of, metadata, self.device, trusted, self._reads_pictures)
+        self._recent = RecentClips(self._features)
         self.backbone_folders = self._features.backbone_folders
         """By stream, where its Hugging Face model is, if the model was trained with a local folder."""
         self.ready_features = self._features.ready_features
@@ -206,12 +208,11 @@ class Predictor:
         context: str = "",
     ) -> list[Answer]:
         """An answer for each blank. `figure` names a file for the attention picture. `choices` limits the answers."""
-        with tempfile.TemporaryDirectory(prefix="vfib-predict-") as scratch:
-            (answers,) = self._fill([Query(video, sentence, start, end, context=context)], top, choices, Path(scratch))
-            if isinstance(answers, VideoError):
-                raise answers
-            if figure:
-                self._draw(Path(scratch, FRAMES_FILE), answers, Path(figure))
+        (answers,), stored = self._fill([Query(video, sentence, start, end, context=context)], top, choices)
+        if isinstance(answers, VideoError):
+            raise answers
+        if figure:
+            self._draw(stored.folder / FRAMES_FILE, stored.ids[NewClip(Path(video), start, end)], answers, Path(figure))
         return answers
 
     def fill_many(
@@ -221,12 +222,11 @@ class Predictor:
         for query in queries:
             _pieces(query.sentence)
         for first in range(0, len(queries), _QUERIES_AT_ONCE):
-            with tempfile.TemporaryDirectory(prefix="vfib-predict-") as scratch:
-                yield from self._fill(queries[first : first + _QUERIES_AT_ONCE], top, choices, Path(scratch))
+            yield from self._fill(queries[first : first + _QUERIES_AT_ONCE], top, choices)[0]
 
     def _fill(
-        self, queries: Sequence[Query], top: int, choices: Sequence[str], scratch: Path
-    ) -> list[list[Answer] | VideoError]:
+        self, queries: Sequence[Query], top: int, choices: Sequence[str]
+    ) -> tuple[list[list[Answer] | VideoError], StoredClips]:
         pieces = [_pieces(query.sentence) for query in queries]
         contexts = [clean_context(query.context, "the question") for query in queries]
         blueprints = (method.blueprint for method in self.methods)
@@ -235,8 +235,9 @@ class Predictor:
         if isinstance(choices, str) or not all(choice.strip() for choice in choices):
             raise PipelineError(f"the choices {choices!r} are not a list of words or phrases; give them as a,b,c")
         asked = [NewClip(Path(query.video), query.start, query.end) for query in queries]
-        ids = {clip: str(number) for number, clip in enumerate(dict.fromkeys(asked))}
-        reasons = self._features.store(ids, scratch, self.folder_fps)
+        with guarding(self.guard):
+            stored = self._recent.store(asked, self.folder_fps)
+        ids, reasons, scratch = stored.ids, stored.reasons, stored.folder
         results: list[list[Answer] | VideoError] = [
             VideoError(f"{clip.video}: {reasons[ids[clip]]}") if ids[clip] in reasons else [] for clip in asked
         ]
@@ -247,14 +248,15 @@ class Predictor:
             for question in ask(pieces[at], ids[asked[at]], at, self.metadata["mode"], contexts[at])
         ]
         if not questions:
-            return results
+            return results, stored
         files = {view: [scratch / stream.name] for view, stream in self._stream_of.items()}
         is_tuned = any(method.blueprint.model.tuned_stages for method in self.methods)
         backbones = self._features.configs if is_tuned and not self.ready_features else {}
         frames = Frames([scratch / FRAMES_FILE], backbones) if self._reads_pictures or backbones else None
-        bank = open_bank(files, [question.clip_id for question in questions], self._device, frames=frames)
+        bank = open_bank(files, [question.clip_id for question in questions], self.device, frames=frames)
         self._check_widths(bank)
-        with torch_threads(max(method.threads(machine.available_cores()) for method in self.methods)):
+        threads = max(method.threads(machine.available_cores()) for method in self.methods)
+        with torch_threads(threads), guarding(self.guard):
             rankings = answer_together(
                 self.methods, questions, bank, choices=choices, weights=self.metadata.get("weights")
             )
@@ -264,7 +266,7 @@ class Predictor:
             assert isinstance(answers, list)
             attention = {view: weights[row].numpy() for view, weights in rankings.attention.items()}
             answers.append(Answer(list(best), list(best.values()), attention))
-        return results
+        return results, stored
 
     def _check_widths(self, bank: FeatureBank) -> None:
         for view, width in (item for method in self.methods for item in method.blueprint.widths.items()):
@@ -276,14 +278,16 @@ class Predictor:
                     f"{bank.widths[view]}; check {flag(stream, setting)}"
                 )
 
-    def _draw(self, frames: Path, answers: list[Answer], path: Path) -> None:
+    def _draw(self, frames: Path, clip_id: str, answers: list[Answer], path: Path) -> None:
         from pipeline.report.attention import DRAWN_VIEWS, attention_picture, save_sheet
 
         if not (drawable := DRAWN_VIEWS & answers[0].attention.keys()):
             raise PipelineError("this model has no attention to draw; leave out --figure, or train the variant full")
         if not (views := {view for view in drawable if self._stream_of[view].name not in self.ready_features}):
             raise PipelineError("ready features have no pictures to draw on; leave out --figure")
-        pictures = [attention_picture(frames, "0", {view: each.attention[view] for view in views}) for each in answers]
+        pictures = [
+            attention_picture(frames, clip_id, {view: each.attention[view] for view in views}) for each in answers
+        ]
         captions = [
             f"blank {number}: {answer.word} ({answer.probabilities[0]:.0%})" for number, answer in enumerate(answers, 1)
         ]

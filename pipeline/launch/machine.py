@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 import filelock
 
 from pipeline.errors import PipelineError
+from pipeline.launch.gpu_check import explain, kernel_failure, nvidia_cards
 from pipeline.progress import format_bytes
 
 
@@ -24,24 +26,60 @@ def available_cores() -> int:
 
 
 def gpus(device: str) -> list[int]:
-    """The GPUs that `run.device` stands for. This starts CUDA, so call it only inside a running task."""
-    if device == "cpu":
+    """The CUDA GPUs that `run.device` stands for. This starts CUDA, so call it only inside a running task."""
+    if device in ("cpu", "mps"):
         return []
     import torch
 
-    found = list(range(torch.cuda.device_count())) if torch.cuda.is_available() else []
+    with warnings.catch_warnings(record=True) as caught:  # torch only warns of a driver that is too old
+        warnings.simplefilter("always")
+        found = list(range(torch.cuda.device_count())) if torch.cuda.is_available() else []
+    if not found and (cards := nvidia_cards()):
+        cause = "it does not find it" if torch.version.cuda else "this build has no CUDA"
+        raise PipelineError(explain(cards[0], str(caught[0].message).partition(". ")[0] if caught else cause))
     wanted = [int(device.partition(":")[2])] if ":" in device else found
     if device != "auto" and not (wanted and set(wanted) <= set(found)):
         raise PipelineError(f"--run-device is {device}, but this machine has {len(found)} GPU(s); use cpu or auto")
     return wanted
 
 
+def first_device(device: str) -> str:
+    """The torch device that `run.device` stands for, once a kernel has run on it."""
+    if choices := gpus(device):
+        return _tried(choices[0])
+    if device in ("auto", "mps"):
+        import torch
+
+        if torch.backends.mps.is_available():
+            return "mps"
+    if device == "mps":
+        raise PipelineError("--run-device is mps, but torch finds no GPU of Apple's here; use cpu or auto")
+    return "cpu"
+
+
+def _tried(gpu: int) -> str:
+    import torch
+
+    if failure := kernel_failure(f"cuda:{gpu}"):
+        own = (card for card in nvidia_cards() if card.name == torch.cuda.get_device_name(gpu))
+        raise PipelineError(explain(next(own, None), failure))
+    return f"cuda:{gpu}"
+
+
+def describe_device(device: str, setting: str) -> str:
+    """`device` is what the `setting` turned out to mean."""
+    if device == "cpu":
+        return "the CPU" if setting == "cpu" else "the CPU, since there is no GPU"
+    import torch
+
+    return f"{device}, " + ("Apple's GPU" if device == "mps" else torch.cuda.get_device_name(device))
+
+
 @contextmanager
 def claim_device(device: str, workers: int = 1) -> Iterator[str]:
     """A torch device. Luigi's resources assign no GPU, so several workers take turns, each on the first free one."""
-    choices = gpus(device)
-    if not choices or workers == 1:
-        yield f"cuda:{choices[0]}" if choices else "cpu"
+    if workers == 1 or not (choices := gpus(device)):
+        yield first_device(device)
         return
     import torch
 
@@ -53,13 +91,17 @@ def claim_device(device: str, workers: int = 1) -> Iterator[str]:
             time.sleep(0.1)
             continue
         with held:
-            yield f"cuda:{gpu}"
+            yield _tried(gpu)
         return
 
 
+def free_bytes(folder: Path) -> int:
+    """On the disk that has the folder, or will have it."""
+    return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+
+
 def check_disk(folder: Path, needed_bytes: float, what: str) -> None:
-    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
-    if needed_bytes > free:
+    if needed_bytes > (free := free_bytes(folder)):
         raise PipelineError(
             f"{what} need about {format_bytes(needed_bytes)}, but {folder} has {format_bytes(free)} free; "
             "make room (see `vfib clean`), or set --run-cachedir to a larger disk"

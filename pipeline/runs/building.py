@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from pipeline.caching.locks import advising
 from pipeline.config.settings import Part
 from pipeline.errors import describe
-from pipeline.launch import machine
 from pipeline.progress import Listener
 from pipeline.runs import cache_usage, results, results_link
 from pipeline.runs.planning import why_it_runs
@@ -25,7 +24,7 @@ def execute(
                 _check_data(run)
             if stage.starts_slow_work and not prepared and not run.complete(stage, part):
                 if any(later.uses_gpu for later in run.stages):
-                    machine.gpus(run.settings.run.device)  # raises if the device is not there
+                    run.context.check_device()
                 check_before_slow_work(run)
             elif not stage.quick:
                 results.check_failures(run)

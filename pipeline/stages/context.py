@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pipeline.config.settings import Settings
 from pipeline.launch import machine
-from pipeline.progress import Listener, Progress
+from pipeline.progress import Listener, Progress, say
+from vfib_fast_paths.guard import Guard, guarding
 
 
 class Context:
@@ -19,6 +20,7 @@ class Context:
         self.workers = workers
         """How many tasks may be running on this machine at once."""
         self._listeners: list[Listener | None] = [None]
+        self._said_devices: set[str] = set()
 
     def with_settings(self, settings: Settings) -> "Context":
         """For stages of the same run that have other settings, as in a sweep."""
@@ -48,8 +50,24 @@ class Context:
         """One task's share."""
         return max(1, (self.settings.run.cores or machine.available_cores()) // self.workers)
 
-    def device(self) -> AbstractContextManager[str]:
-        return machine.claim_device(self.settings.run.device, self.workers)
+    @contextmanager
+    def device(self) -> Iterator[str]:
+        with machine.claim_device(self.settings.run.device, self.workers) as device:
+            self._say_device(device)
+            yield device
+
+    def guarding(self) -> AbstractContextManager[Guard]:
+        """For the fast paths of one stage."""
+        return guarding(Guard(enabled=self.settings.run.fast_paths))
+
+    def check_device(self) -> None:
+        """Raise if there is a GPU, or one is asked for, and it cannot be used."""
+        self._say_device(machine.first_device(self.settings.run.device))
+
+    def _say_device(self, device: str) -> None:
+        if device not in self._said_devices:
+            self._said_devices.add(device)
+            say(f"Device: {machine.describe_device(device, self.settings.run.device)}")
 
     def progress(self, label: str, total: int, unit: str) -> Progress:
         # Several processes would draw their bars over each other.

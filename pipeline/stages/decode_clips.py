@@ -118,17 +118,14 @@ class DecodeStage(ShardedStage):
 
     def _workers(self, part: Part | None, videos: list[Video]) -> list[int | None]:
         cores, installed = self.context.cores, importlib.util.find_spec("PyNvVideoCodec")
-        wants_gpus = self.uses_gpu or (self._config.decoder == "auto" and installed and _are_worth_nvdec(videos))
+        may_choose = self._config.decoder == "auto" and self.context.settings.run.fast_paths
+        wants_gpus = self.uses_gpu or (may_choose and installed and _are_worth_nvdec(videos))
         gpus = machine.gpus(self.context.settings.run.device) if wants_gpus else []
         if self.uses_gpu and not (gpus and installed):
             raise PipelineError(
                 '--decode-decoder nvdec needs an NVIDIA GPU and `pip install ".[nvdec]"`; or use decord'
             )
-        if not gpus:
-            return [None] * cores
-        count = max(1, min(cores * 3 // 4, _NVDEC_WORKERS_PER_GPU * len(gpus) // self.context.workers))
-        first = part.number if part else 0
-        return [*(gpus[(first + at) % len(gpus)] for at in range(count)), *[None] * (cores - count)]
+        return share_out_workers(cores, gpus, self.context.workers, part.number if part else 0)
 
     def _clips_to_redo(self, index: int) -> set[str] | None:
         """The clips to decode if the shard's other frames can be kept, and None if all must be."""
@@ -182,6 +179,12 @@ class DecodeStage(ShardedStage):
 
         with FrameStore(output.folder / FRAMES_FILE) as store:
             yield from store.pictures()
+
+
+def share_out_workers(cores: int, gpus: list[int], tasks: int = 1, first: int = 0) -> list[int | None]:
+    """A GPU or None for each core. Several `tasks` share the GPUs, and each starts with another one."""
+    count = max(1, min(cores * 3 // 4, _NVDEC_WORKERS_PER_GPU * len(gpus) // tasks)) if gpus else 0
+    return [*(gpus[(first + at) % len(gpus)] for at in range(count)), *[None] * (cores - count)]
 
 
 def _are_worth_nvdec(videos: list[Video]) -> bool:

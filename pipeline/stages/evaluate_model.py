@@ -12,7 +12,6 @@ from pipeline.stages.base import Stage
 from pipeline.stages.context import Context
 from pipeline.stages.decode_clips import Frames
 from pipeline.stages.train_model import MODEL_FILE, CopyModelStage, ModelStage
-from vfib_fast_paths.guard import guarding
 
 
 class EvaluateStage(Stage):
@@ -80,7 +79,7 @@ class EvaluateStage(Stage):
             "random_weights": any(stage.random_weights for stage in stages),
             "backbones": {stage.section: stage.made_by for stage in stages},
         }
-        with self.context.device() as device, guarding() as guard:
+        with self.context.device() as device, self.context.guarding() as guard:
             evaluate_methods(
                 self.context,
                 self.label,

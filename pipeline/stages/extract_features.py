@@ -19,7 +19,7 @@ from pipeline.stages.backbone_key import LOCAL_MODEL, BackboneKey
 from pipeline.stages.context import Context
 from pipeline.stages.decode_clips import FRAMES_FILE, DecodeStage
 from pipeline.stages.sharded import FEATURES_FILE, FeaturesStage, failures_in
-from vfib_fast_paths.guard import Guard, guarding
+from vfib_fast_paths.guard import Guard
 
 if TYPE_CHECKING:
     from extractors.backbones import Backbone
@@ -107,7 +107,7 @@ class ExtractStage(FeaturesStage):
         # Two shards overlap, so that the device does not idle while one is synced and hashed.
         with (
             self.context.device() as device,
-            guarding() as guard,
+            self.context.guarding() as guard,
             ThreadPoolExecutor(2) as writers,
             BatchRunner(self._backbone, device, self.context.cores) as runner,
         ):

@@ -17,7 +17,9 @@ class NvdecTally:
         self._lock = threading.Lock()
         self._decoded = self._fallbacks = 0
 
-    def watch(self, messages: Iterable[tuple[Video, Message]], notes: dict[str, Any]) -> Iterator[tuple[Video, Message]]:
+    def watch(
+        self, messages: Iterable[tuple[Video, Message]], notes: dict[str, Any]
+    ) -> Iterator[tuple[Video, Message]]:
         """Passes the messages on, and writes into the `notes` of their shard."""
         notes["decoder"] = "decord"
         for video, message in messages:

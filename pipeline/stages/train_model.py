@@ -22,7 +22,6 @@ from pipeline.stages.decode_clips import FRAMES_FILE, DecodeStage, Frames
 from pipeline.stages.extract_features import ExtractStage
 from pipeline.stages.given_model import GivenModel
 from pipeline.stages.sharded import FeaturesStage, ShardedStage
-from vfib_fast_paths.guard import guarding
 
 MODEL_FILE = "model.safetensors"
 _PICTURE_CODE = ("extractors.stores.picture_reader", "extractors.stores.frame_store", "extractors.video.images")
@@ -214,7 +213,7 @@ class TrainStage(ModelStage):
         files = {view: stage.files for view, stage in self.features.items()}
         pinned = {name: {"revision": each.revision} for name, each in (("lm", self.lm), ("vlm", self.vlm)) if each}
         settings = self.settings.vary(**pinned) if pinned else self.settings
-        with self.context.device() as device, guarding() as guard:
+        with self.context.device() as device, self.context.guarding() as guard:
             history = train_method(
                 self.context,
                 self.label,

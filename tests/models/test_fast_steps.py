@@ -5,7 +5,6 @@ import pytest
 import torch
 from torch import nn
 
-from benchmarks import data
 from models import ModelConfig, Question, TrainConfig
 from models.blueprint import Blueprint
 from models.examples import Examples
@@ -15,10 +14,13 @@ from models.learning.feature_bank import FeatureBank
 from models.learning.gradients import LOSS_SCALE, Batch, gradient_error, sample_gradients, unscale_and_clip
 from models.learning.graphs import GRAPHED_STEP
 from models.learning.training import train
+from models.methods.base import FitInputs
+from models.methods.network_method import NetworkMethod
 from models.networks.heads import LinearHead
 from models.networks.network import Network
+from pipeline.doctor import samples
 from tests.helpers.networks import ANSWERS, ArraySource, bank_for, blueprint_for, random_network
-from vfib_fast_paths.guard import guarding
+from vfib_fast_paths.guard import MPS, guarding
 
 EXAMPLES = Examples(
     [Question((left, " moves"), clip_id=clip_id) for left in ("the ", "a ", "red ") * 3 for clip_id in "abcd"],
@@ -43,7 +45,9 @@ def network_and_batch(device, **sizes):
         view: ArraySource({clip: rng.normal(size=shape) for clip in clips}, shape[0]) for view, shape in shapes.items()
     }
     bank = FeatureBank(sources, clips, device)
-    questions = [Question((left, right), clip_id=clips[at % 8]) for at, (left, _, right) in enumerate(data.blanks(512))]
+    questions = [
+        Question((left, right), clip_id=clips[at % 8]) for at, (left, _, right) in enumerate(samples.blanks(512))
+    ]
     words, answers = (tuple(f"w{number}" for number in range(count)) for count in (1000, 900))
     network = Network(Blueprint(model=ModelConfig(**sizes), words=words, answers=answers, widths=bank.widths))
     ((text, video),) = Batches(network.to(device), questions, bank).take([torch.arange(512)])
@@ -141,6 +145,27 @@ def test_wrong_scores_in_bfloat16_leave_the_scoring_to_float32(_wrong_in_bfloat1
     monkeypatch.setattr(scoring, "scores_in_bfloat16", lambda device: True)
     assert torch.equal(scoring.predict(*inputs).scores_BV, plain)
     assert "warning: not using bfloat16 scoring: it differs by" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("offered", ["cpu:0", "meta", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def test_an_offered_device_is_taken_only_if_the_network_works_there(offered, capsys):
+    """These stand in for mps. Nothing can be computed on meta."""
+    bank, method = bank_for("full", device="mps"), NetworkMethod(blueprint_for("full"))
+    assert (bank.device.type, bank.offered_device) == ("cpu", "mps")
+    bank.offered_device, config = offered, TrainConfig(epochs=4, batch_size=8, learning_rate=0.1)
+    with guarding() as guard:
+        method.fit(FitInputs(training=EXAMPLES, validation=EXAMPLES, bank=bank, config=config))
+        best = [next(iter(top)) for top in method.answer(EXAMPLES.questions, bank).top(1)]
+    assert best == EXAMPLES.answers
+    assert guard.has_refused(MPS) == (offered == "meta") == ("not using Apple's GPU" in capsys.readouterr().err)
+    assert method.network.temperature.is_cuda == (offered == "cuda:0")
+
+
+def test_attention_in_slices_gives_the_same_scores(monkeypatch):
+    inputs = random_network("full"), EXAMPLES.questions, bank_for("full")
+    whole = scoring.predict(*inputs)
+    monkeypatch.setattr("models.networks.attention._CPU_VALUES_AT_ONCE", 200)
+    torch.testing.assert_close(scoring.predict(*inputs), whole)
 
 
 def fail():

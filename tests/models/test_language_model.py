@@ -1,5 +1,6 @@
 import importlib.util
 import shutil
+import string
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,9 @@ from models import LanguageModelConfig, ModelError, Question, TrainConfig
 from models.examples import Examples
 from models.learning.scoring import predict
 from models.learning.training import train
+from models.methods.base import FitInputs
+from models.methods.network_method import NetworkMethod
+from models.networks import language
 from models.networks.network import Network
 from models.pretrained import hub
 from models.pretrained.prompts import make_prompt
@@ -48,6 +52,35 @@ def test_zero_shot_scores_are_the_mean_log_probability_of_an_answers_tokens(lang
     network = Network(blueprint_for("lm-zero-shot", language_model))
     scores = predict(network, [QUESTION], bank_for("lm-zero-shot")).scores_BV[0]
     torch.testing.assert_close(scores, torch.stack(expected).log_softmax(0), atol=1e-4, rtol=0)
+
+
+def test_a_long_answer_is_read_in_full_only_where_it_has_a_chance(language_model, monkeypatch):
+    answers = (*string.ascii_lowercase, "upwards", "ab", "cab")
+    network, bank = Network(blueprint_for("lm-zero-shot", language_model, answers)), bank_for("lm-zero-shot")
+    questions = [Question((f"{left} ", f" {right}"), clip_id="a") for left in answers[:8] for right in ANSWERS]
+
+    def best_scores(margin):
+        monkeypatch.setattr(language, "_LONG_ANSWER_MARGIN", margin)
+        passes = []
+        hook = network.encoder.model.register_forward_hook(lambda *given: passes.append(len(given[2].logits)))
+        scores_BV = predict(network, questions, bank).scores_BV
+        hook.remove()
+        return scores_BV, sum(passes) / len(questions)
+
+    (in_full, passes_in_full), (pruned, passes) = best_scores(torch.inf), best_scores(0.5)
+    assert 1 < passes < passes_in_full == 3
+    assert torch.equal(pruned.argmax(1), in_full.argmax(1))
+    alone = torch.cat([predict(network, [question], bank).scores_BV for question in questions])
+    torch.testing.assert_close(alone, pruned, atol=1e-4, rtol=0)
+
+
+def test_a_network_that_learns_nothing_answers_only_a_sample_for_its_temperature(language_model):
+    method = NetworkMethod(blueprint_for("lm-zero-shot", language_model, ANSWERS[:4]))
+    examples, passes = Examples([QUESTION] * 2000, ["red"] * 2000), []
+    method.network.register_forward_hook(lambda *given: passes.append(len(given[2].scores_BV)))
+    method.fit(FitInputs(training=examples, validation=examples, bank=bank_for("lm-zero-shot"), config=TrainConfig()))
+    assert sum(passes) == 512
+    assert float(method.network.temperature) != 1
 
 
 @pytest.mark.parametrize("variant", ["lm", "lm-text"])

@@ -10,6 +10,7 @@ import timm
 from PIL import Image
 
 import pipeline
+from pipeline.inference.new_clips import FeatureMaker
 from tests.helpers.programs import BIN, require
 from tests.helpers.project import run_command, vfib
 from tests.helpers.videos import ffmpeg, write_numbered
@@ -138,3 +139,21 @@ def test_a_bad_question_gets_a_message(arguments, message, reference, tmp_path):
     write_numbered(tmp_path / "clip.mp4", 5)
     with pytest.raises(SystemExit, match=message):
         reference.vfib("predict", *arguments)
+
+
+def test_another_question_about_a_clip_extracts_nothing_until_the_clip_changes(reference, tmp_path, monkeypatch):
+    stored, store = [], FeatureMaker.store
+    monkeypatch.setattr(FeatureMaker, "store", lambda *given: stored.append(given[2]) or store(*given))
+    predictor, (first, second, *_) = pipeline.Predictor.load(reference.work, device="cpu"), reference.videos()
+
+    def ask(video, **options):
+        return [answer.probabilities for answer in predictor.fill(video, SENTENCE, **options)]
+
+    clip = shutil.copy(first, tmp_path / "clip.avi")
+    of_first, of_second = ask(clip), ask(second)
+    assert (ask(clip, figure="out.png"), len(stored)) == (of_first, 2)
+    shutil.copy(second, clip)
+    assert ask(clip) == of_second != of_first
+    assert ask(clip, end=0.6) != of_second
+    predictor = None
+    assert [folder.exists() for folder in stored] == [False] * 4

@@ -1,0 +1,50 @@
+"""A network runs on Apple's GPU only if it gives the CPU's scores there and, for training, its gradients."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from models.config import TrainConfig
+from models.learning.batches import Batches
+from models.learning.feature_bank import FeatureBank
+from models.learning.gradients import Batch, gradient_error, sample_gradients
+from models.learning.step import TrainingStep
+from models.networks.network import Network
+from models.questions import Question
+from vfib_fast_paths.guard import MPS, current_guard, tensor_error
+
+_QUESTIONS_TO_COMPARE = 32
+
+
+def fastest_bank(
+    network: Network, bank: FeatureBank, questions: Sequence[Question], config: TrainConfig | None = None
+) -> FeatureBank:
+    """The bank, or its twin on the device that it offers. With a `config`, the network is to be trained."""
+    if not (bank.offered_device and questions):
+        return bank
+    some = questions[:_QUESTIONS_TO_COMPARE]
+
+    def difference() -> float:
+        (ours, *found), (theirs, *expected) = (_try(network, each, some, config) for each in (bank.offered, bank))
+        return max(tensor_error(ours, theirs), gradient_error(found, expected) if expected else 0)
+
+    return bank.offered if current_guard().trusts(MPS, difference) else bank
+
+
+def _try(
+    network: Network, bank: FeatureBank, questions: Sequence[Question], config: TrainConfig | None
+) -> list[Tensor]:
+    """The scores and then the gradients of a copy. It also takes a step, since the optimizer may be what fails."""
+    network = copy.deepcopy(network).to(bank.device).eval()
+    rows = torch.arange(len(questions))
+    ((text, video),) = Batches(network, questions, bank).take([rows])
+    with torch.no_grad():
+        results = [network(text, video).scores_BV]
+    if config and any(parameter.requires_grad for parameter in network.parameters()):
+        batch = Batch(text, video, (rows % len(network.blueprint.answers)).to(bank.device))
+        results += sample_gradients(network, batch, mixed=False)
+        if bank.device.type != "cpu":
+            TrainingStep(network.train(), config, bank.device, graphs=False)(*batch, progress=0.5)
+    return results

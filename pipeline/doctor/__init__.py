@@ -1,0 +1,1 @@
+"""What `vfib doctor` finds out about a machine."""

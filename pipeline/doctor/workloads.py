@@ -1,0 +1,120 @@
+"""Small, made-up pieces of each stage's work. Each gives its rate, in items a second."""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from extractors.backbones import Backbone, Features
+from extractors.backbones.batch_runner import Batch, BatchRunner
+from extractors.config import DecodeConfig
+from extractors.video.messages import NVDEC, Failure, NvdecOutcome, Picture, Video
+from extractors.video.pool import DecoderPool
+from extractors.video.sampling import PictureKind, Span
+from models import ModelConfig, Question, TrainConfig
+from models.learning.apple_gpu import fastest_bank
+from models.learning.batches import Batches
+from models.learning.feature_bank import FeatureBank
+from models.learning.step import TrainingStep
+from models.methods.base import torch_threads
+from models.networks.network import Network
+from pipeline.doctor import samples
+from pipeline.errors import PipelineError
+from vfib_fast_paths.guard import Verdict, current_guard
+from vfib_fast_paths.products import faster_products
+
+_SECONDS = 1.0
+_PAPER_SHAPES = {"grid": (196, 512), "shots": (10, 4096)}
+_STEPS_UNTIL_GRAPHED = 4
+
+
+def _rate(work: Callable[[], int], warm_ups: int = 1) -> float:
+    """`work` returns how many items it did."""
+    for _ in range(warm_ups):
+        work()
+    started, items = time.perf_counter(), 0
+    while (seconds := time.perf_counter() - started) < _SECONDS or not items:
+        items += work()
+    return items / seconds
+
+
+def decoding(clip: Path, workers: Sequence[int | None], pictures: dict[PictureKind, bytes]) -> float:
+    """Copies of the clip. Leaves a picture of each kind in `pictures`."""
+    guard = current_guard()
+
+    def decode(count: int) -> int:
+        for _, message in pool.decode([Video(clip, [Span("clip")])] * count):
+            if isinstance(message, Picture):
+                pictures[message.slot.kind] = message.data
+            elif isinstance(message, NvdecOutcome):
+                guard.record(NVDEC, (message.verdict or Verdict())._replace(problem=message.problem))
+            elif isinstance(message, Failure):
+                raise PipelineError(f"a made-up clip cannot be decoded ({message.reason})")
+        return count
+
+    with DecoderPool(DecodeConfig(), workers) as pool:
+        decode(len(workers))
+        return _rate(lambda: decode(len(workers) * (8 if any(gpu is not None for gpu in workers) else 1)), warm_ups=0)
+
+
+class NoBackbone(Backbone):
+    """Leaves only the reading of the pictures to be timed."""
+
+    def forward(self, pixels: Tensor) -> Features:
+        return Features(pixels[:, :, 0, 0].float())
+
+
+def extraction(backbone: Backbone, picture: bytes, device: str, cores: int) -> float:
+    with BatchRunner(backbone, device, cores) as runner:
+        batch = Batch([picture] * runner.batch_size, np.zeros(runner.batch_size, int))
+        count = cores if device == "cpu" else 16
+        if device != "cpu":
+            list(runner.run([batch] * 3))
+        return _rate(lambda: sum(len(result.vectors) for result in runner.run([batch] * count)), warm_ups=0)
+
+
+@torch.no_grad()
+def products(cores: int) -> float:
+    """Tokens through the widest layer of a language model such as RoBERTa."""
+    layer, tokens = torch.nn.Linear(768, 3072), torch.randn(1024, 768)
+    with torch_threads(cores), faster_products(current_guard(), tokens.device):
+        return _rate(lambda: len(layer(tokens)))
+
+
+class _RandomFeatures:
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+
+    def read(self, clip_ids: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        values = np.random.default_rng(0).standard_normal((len(clip_ids), *self.shape), np.float32)
+        return values.astype(np.float16), np.full(len(clip_ids), self.shape[0])
+
+
+def training(device: str, cores: int, *, graphs: bool = False) -> float:
+    """Blanks through the paper's model."""
+    config = TrainConfig(batch_size=TrainConfig().batch_size if device.startswith("cuda") else 128)
+    clip_ids = [str(number) for number in range(32)]
+    bank = FeatureBank({view: _RandomFeatures(shape) for view, shape in _PAPER_SHAPES.items()}, clip_ids, device)
+    rows = zip(samples.blanks(config.batch_size), itertools.cycle(clip_ids))
+    questions = [Question((left, right), clip_id=clip_id) for (left, _, right), clip_id in rows]
+    torch.manual_seed(0)
+    network = Network(samples.blueprint(ModelConfig(), bank.widths))
+    bank = fastest_bank(network, bank, questions, config)
+    batches = Batches(network.to(bank.device), questions, bank)
+    labels_B = torch.randint(samples.NUM_ANSWERS, (len(questions),), device=bank.device)
+    on_cuda = bank.device.type == "cuda"
+
+    def steps(count: int) -> int:
+        for text, video in batches.take([torch.arange(len(questions))] * count):
+            step(text, video, labels_B, progress=0.01)
+        if not torch.isfinite(step.loss_sum):  # which also waits for the device
+            raise PipelineError("the loss of a made-up training is not a number")
+        return count * len(questions)
+
+    with torch_threads(cores), torch.cuda.device(bank.device if on_cuda else -1):
+        step = TrainingStep(network, config, bank.device, graphs=graphs)
+        return _rate(lambda: steps(_STEPS_UNTIL_GRAPHED if on_cuda else 1))
