@@ -20,6 +20,7 @@ def read_blanks(name: str, sentences: Sequence[Sequence[str]]) -> None:
     texts = sorted(
         (tokenizer.mask_token.join(pieces) for pieces in sentences), key=lambda text: len(tokenizer.encode(text))
     )
+    is_mask = torch.empty(0)
     model.get_output_embeddings().register_forward_pre_hook(lambda layer, states: states[0][is_mask])
     for first in range(0, len(texts), _BLANKS_AT_ONCE):
         batch = tokenizer(texts[first : first + _BLANKS_AT_ONCE], padding=True, return_tensors="pt")
@@ -46,7 +47,7 @@ def network_seconds(name: str, size: int, count: int, cores: int) -> float:
     import timm
     import torch
 
-    model = timm.create_model(name).eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model = timm.create_model(name).eval().requires_grad_(False).to(memory_format=torch.channels_last)
     at_once = max(1, _PIXELS_AT_ONCE // size**2)
     batch = torch.randn(at_once, 3, size, size).contiguous(memory_format=torch.channels_last)
     before, started = torch.get_num_threads(), time.perf_counter()

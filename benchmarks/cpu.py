@@ -5,6 +5,7 @@ import json
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -33,13 +34,13 @@ class Comparison(NamedTuple):
     remark: str = ""
 
 
-def _build(settings: Settings, goal: str, **changes: dict[str, Any]) -> tuple[Run, dict[str, float]]:
+def _build(settings: Settings, goal: str, **changes: Any) -> tuple[Run, dict[str, float]]:
     """The run, and the seconds of each stage that it had to build. Loading a backbone is left out."""
     run, seconds = Run(settings.vary(**changes), goal), {}
     for stage in run.stages:
         if not stage.complete():
             stage.prepare()
-            seconds[stage.name] = timed(lambda stage=stage: building.execute(run, stage, prepared=True))[0]  # type: ignore[misc]
+            seconds[stage.name] = timed(partial(building.execute, run, stage, prepared=True))[0]
     return run, seconds
 
 
@@ -53,7 +54,7 @@ def _accuracy(run: Run) -> str:
 
 def zero_shot(settings: Settings) -> Comparison:
     run, seconds = _build(settings, "Evaluate", model={"variant": "lm-zero-shot"})
-    rows, mode = run.blanks.rows(), settings.blanks.mode
+    rows, mode = run.main.blanks.rows(), settings.blanks.mode
     questions = [each for split in settings.evaluate.splits for each in examples(rows, split, mode).questions]
     with torch_threads(run.context.cores):
         bare_seconds, _ = timed(lambda: bare.read_blanks(settings.lm.model, [each.pieces for each in questions]))
@@ -65,12 +66,12 @@ def lm_training(settings: Settings) -> Comparison:
     epochs, accuracies = [], []
     for fast in (False, True):
         run_settings = {"fast_paths": fast, "force": "Train"}
-        changes = {"model": {"variant": "lm"}, "train": {"epochs": 1}, "evaluate": {"splits": "val"}}
-        run, _ = _build(settings, "Train", run=run_settings, **changes)  # type: ignore[arg-type]
+        changes = {"model": {"variant": "lm"}, "train": {"epochs": 1}}
+        run, _ = _build(settings, "Train", run=run_settings, **changes)
         last = _stage_output(run, "Train").notes["history"][-1]
         epochs.append(last["seconds"])
         accuracies.append(f"{last['val_accuracy']:.4f}")
-    count = len(examples(run.blanks.rows(), "train", settings.blanks.mode).questions)
+    count = len(examples(run.main.blanks.rows(), "train", settings.blanks.mode).questions)
     return Comparison("float32", epochs[0], epochs[1], f"{count:,} blanks; validation {' and '.join(accuracies)}")
 
 
@@ -81,7 +82,8 @@ def small_videos(settings: Settings) -> Comparison:
     for stage, frames_each in ((run.spatial, 1), (run.temporal, 4)):
         store = FeatureStore(stage.files)
         count = frames_each * sum(len(store.times(clip_id)) for clip_id in store.clip_ids)
-        bare_seconds += bare.network_seconds(stage.config.timm_name, stage.config.size, count, run.context.cores)
+        config = getattr(settings, stage.section)
+        bare_seconds += bare.network_seconds(config.timm_name, config.size, count, run.context.cores)
     own = [seconds[name] for name in ("DecodeClips", "ExtractSpatial", "ExtractTemporal")]
     remark = f"{len(paths):,} videos; {' + '.join(f'{each:.0f}' for each in own)} s"
     return Comparison("bare decord and bare network", bare_seconds, sum(own), remark)

@@ -1,6 +1,7 @@
 """The benchmarks run, and their baseline computes what the stages do. Nothing here judges a time."""
 
 import os
+import re
 import sys
 
 import numpy as np
@@ -34,3 +35,17 @@ def test_the_scale_benchmark_ends_in_a_run_with_nothing_to_do():
 
 def test_the_memory_benchmark_measures_its_four_runs():
     assert benchmark("benchmarks.memory", "memory", "--blanks=60", "--answers=5").stdout.count("at most") == 4
+
+
+def test_the_cpu_benchmark_gives_each_row_beside_its_baseline(shapes, language_model, siglip):
+    data = [
+        f"--data-annotations={shapes}/annotations",
+        f"--data-videos={shapes}/videos",
+        f"--lm-model={language_model}",
+    ]
+    tiny = ["--temporal-backbone=timm/test_resnet", "--temporal-weights=random", "--temporal-size=32"]
+    both = [*tiny, *(flag.replace("temporal", "spatial") for flag in tiny)]
+    names = ["zero-shot", "small-videos", "another-question", "lm-training"]
+    rows = benchmark("benchmarks.cpu", *data, *both, *(f"--only={name}" for name in names)).stdout.splitlines()[1:]
+    rows += benchmark("benchmarks.cpu", *data, f"--spatial-backbone={siglip}", "--only=int8").stdout.splitlines()[1:]
+    assert [row.split()[0] for row in rows if re.search(r" \d+\.\d\dx ", row)] == [*names, "int8"]

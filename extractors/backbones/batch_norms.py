@@ -26,5 +26,5 @@ def fold_batch_norms(backbone: nn.Module, pixels: Tensor) -> None:
         hook.remove()
     for convolution, norm in pairs.items():
         folded = nn.utils.fuse_conv_bn_eval(convolution, norm)
-        backbone.set_submodule(names[convolution], folded.to(memory_format=torch.channels_last))  # type: ignore[call-overload]
+        backbone.set_submodule(names[convolution], folded.to(memory_format=torch.channels_last))
         backbone.set_submodule(names[norm], nn.Identity())

@@ -125,4 +125,5 @@ def _finite(features: Features) -> bool:
 
 
 def features_error(found: Features, expected: Features) -> float:
-    return max(tensor_error(ours, theirs) for ours, theirs in zip(found, expected, strict=True) if theirs is not None)
+    of_grid = 0 if found.grid is None or expected.grid is None else tensor_error(found.grid, expected.grid)
+    return max(tensor_error(found.vector, expected.vector), of_grid)

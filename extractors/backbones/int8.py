@@ -39,7 +39,7 @@ class Int8Linear(nn.Module):
 
         def in_integers() -> Tensor:
             zeros = torch.zeros(len(self.steps), dtype=torch.long)
-            as_float32 = (None, 1.0, 0, torch.float32, "none", [], "")
+            as_float32 = (None, 1.0, 0, torch.float32, "none", (), "")
             return torch.ops.onednn.qlinear_pointwise(levels, 1.0, _ZERO, self._packed, self.steps, zeros, *as_float32)
 
         def in_floats() -> Tensor:
@@ -59,10 +59,8 @@ def _steps(values: Tensor) -> Tensor:
 
 def quantise(backbone: nn.Module, config: BackboneConfig) -> None:
     layers = {name: layer for name, layer in backbone.named_modules() if type(layer) is nn.Linear}
-    share = sum(layer.weight.numel() for layer in layers.values()) / max(
-        1, sum(map(torch.numel, backbone.parameters()))
-    )
-    if config.backbone in config.built_in or share < 0.5:
+    in_convolutions = sum(layer.weight.numel() for layer in backbone.modules() if isinstance(layer, nn.Conv2d))
+    if config.backbone in config.built_in or sum(layer.weight.numel() for layer in layers.values()) <= in_convolutions:
         raise ExtractorError(
             f"{config.backbone} is not a transformer, and would be no faster in int8; "
             f"leave out {flag_of(config, 'int8')}"

@@ -31,7 +31,7 @@ PRESETS: dict[str, Values] = {
     },
     "cpu": {
         "spatial": _RESNET18,
-        "temporal": _RESNET18,
+        "temporal": _RESNET18 | {"size": 112},  # as shots are stored; enlarging them gained nothing on validation
         "model": _SMALL_MODEL,
         "train": {"batch_size": 64, "learning_rate": 0.01, "epochs": 15, "visual_budget": 0.1},
     },

@@ -6,17 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from extractors.config import BackboneConfig
-from extractors.streams import Stream
+from extractors.streams import TEMPORAL, Stream
 from extractors.video.sampling import PictureKind
 from models.pretrained import hub
 from pipeline.caching.atomic_files import file_digest
 from pipeline.caching.code_key import imported_module_of
 from pipeline.caching.outputs import Record, stored_outputs
+from pipeline.config.presets import PRESETS
 from pipeline.config.settings import Settings, flag
 from pipeline.errors import PipelineError
 
 LOCAL_MODEL = "hf/folder"
 """Stands for a Hugging Face model's folder, whose digest is then the revision."""
+_ENLARGED_SHOT_SIZE = 224
 
 
 class BackboneKey:
@@ -36,6 +38,9 @@ class BackboneKey:
         self.settings |= settings.decode.model_dump(include=self.decode_settings)
         if given.weights_file:
             self.settings["weights"] = self._weights_file(Path(given.weights_file))
+        self.notes["size"] = settings.given[stream.name].get("size")
+        if settings.run.preset == "cpu" and stream is TEMPORAL and not self.notes["size"]:
+            self._keep_enlarged_shots()
         if given.hugging_face_name:
             self._add_revision(given.hugging_face_name)
         if given.timm_name:
@@ -56,6 +61,16 @@ class BackboneKey:
         raise PipelineError(
             f"{path} does not exist; set {flag(self._stream.name, 'weights')} to a file, pretrained or random"
         )
+
+    def _keep_enlarged_shots(self) -> None:
+        """In vfib 0.1.0 the preset `cpu` enlarged shots. It still does for another backbone, or for stored features."""
+        enlarged = self.settings | {"size": _ENLARGED_SHOT_SIZE}
+
+        def is_enlarged_by_default(record: Record) -> bool:
+            return enlarged.items() <= record.ingredients["settings"].items() and not record.notes.get("size")
+
+        if self.config.backbone != PRESETS["cpu"]["temporal"]["backbone"] or self._earlier(is_enlarged_by_default):
+            self.settings, self.config = enlarged, self.config.model_copy(update={"size": _ENLARGED_SHOT_SIZE})
 
     def _add_revision(self, name: str) -> None:
         del self.settings["size"]

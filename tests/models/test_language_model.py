@@ -67,7 +67,7 @@ def test_a_long_answer_is_read_in_full_only_where_it_has_a_chance(language_model
         hook.remove()
         return scores_BV, sum(passes) / len(questions)
 
-    (in_full, passes_in_full), (pruned, passes) = best_scores(torch.inf), best_scores(0.5)
+    (in_full, passes_in_full), (pruned, passes) = best_scores(torch.inf), best_scores(3.0)
     assert 1 < passes < passes_in_full == 3
     assert torch.equal(pruned.argmax(1), in_full.argmax(1))
     alone = torch.cat([predict(network, [question], bank).scores_BV for question in questions])

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from models import ModelError
 from pipeline import RunAll, Settings
 from pipeline.config.presets import PRESETS
+from pipeline.runs.run import Run
 from tests.helpers.videos import write_numbered
 
 LEARNING = {"Train": 1, "Evaluate": 1, "Report": 1}
@@ -194,3 +195,19 @@ def test_the_plan_agrees_with_the_run(reference, tmp_path_factory, edits, change
     assert {step["stage"]: step["shards"] for step in second if step["action"] == "run"} == rest
     for step in first:
         assert not step["certain"] or (step["action"] == "run") == (step["stage"] in built + rest)
+
+
+def test_the_preset_cpu_leaves_shots_small_unless_it_has_stored_enlarged_ones(finished):
+    def run(**temporal):
+        given = finished.given(run_preset="cpu") | {"temporal": {"weights": "random", **temporal}}
+        return Run(Settings.resolve(**given), "ExtractTemporal")
+
+    assert (run().temporal.config.size, run(backbone="timm/test_vit").temporal.config.size) == (112, 224)
+    run(size=224).temporal.build()
+    assert run().temporal.config.size == 112
+    for path in finished.stored("ExtractTemporal", "record.json"):  # as an earlier vfib wrote them
+        record = json.loads(path.read_text())
+        del record["notes"]["size"]
+        path.write_text(json.dumps(record))
+    assert run().temporal.config.size == 224
+    assert run().temporal.complete()
