@@ -67,7 +67,7 @@ def test_onednn_takes_the_large_layers_that_need_no_gradient(monkeypatch):
     with products.faster_products(guard, inputs.device):
         expected = layer(inputs)
         assert (expected.requires_grad, guard.verdicts) == (True, {})
-        with torch.no_grad():
+        with torch.no_grad(), products.faster_products(guard, inputs.device):
             found = [layer(each) for each in (inputs, inputs[0], inputs[0, 0])]
     torch.testing.assert_close(found, [expected, expected[0], expected[0, 0]], atol=1e-4, rtol=0)
     assert not guard.verdicts[products.ONEDNN_PRODUCTS].problem

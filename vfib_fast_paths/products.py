@@ -1,7 +1,8 @@
 """Large float32 products through oneDNN on AMD's CPUs, where torch's default library leaves AVX-512 unused."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -14,11 +15,20 @@ from vfib_fast_paths.guard import FastPath, Guard, tensor_error
 
 ONEDNN_PRODUCTS = FastPath("oneDNN's products", "torch's own", 1e-4)
 _LEAST_WEIGHTS = 100_000
+_is_on = ContextVar("is_on", default=False)
+"""In a block within another, the plain product would be the outer block's fast one."""
 
 
-def faster_products(guard: Guard, device: torch.device) -> AbstractContextManager[object]:
+@contextmanager
+def faster_products(guard: Guard, device: torch.device) -> Iterator[None]:
     """Within the block and in this thread, large linear layers that need no gradient take the faster library."""
-    return _OneDnnLinear(guard) if device.type == "cpu" and onednn_is_faster() else nullcontext()
+    wanted = device.type == "cpu" and onednn_is_faster() and not _is_on.get()
+    token = _is_on.set(wanted or _is_on.get())
+    try:
+        with _OneDnnLinear(guard) if wanted else nullcontext():
+            yield
+    finally:
+        _is_on.reset(token)
 
 
 @cache
