@@ -9,6 +9,7 @@ from torch import Tensor
 
 from extractors.backbones.base import Backbone, Features
 from extractors.backbones.batch_norms import fold_batch_norms, has_batch_norms
+from extractors.backbones.int8 import Int8Linear
 from extractors.errors import ExtractorError
 from vfib_fast_paths.guard import MPS, FastPath, current_guard, tensor_error
 from vfib_fast_paths.products import faster_products
@@ -25,7 +26,10 @@ class GuardedBackbone:
     def __init__(self, backbone: Backbone, device_name: str = "cpu", *, half: bool | None = None) -> None:
         device = torch.device("cuda:0" if device_name == "cuda" else device_name)
         self.device, self.guard = device, current_guard()
-        self.batch_size = max(1, min(_MAX_BATCH, _BATCH_PIXELS[device.type] // backbone.pixels_per_picture))
+        pixels = _BATCH_PIXELS[device.type]
+        if any(isinstance(module, Int8Linear) for module in backbone.modules()):
+            pixels //= 2  # its time goes into passes over memory, not into products
+        self.batch_size = max(1, min(_MAX_BATCH, pixels // backbone.pixels_per_picture))
         self._largest_batch = self.batch_size
         self._half = device.type == "cuda" if half is None else half
         self._plain = backbone if device.type == "mps" else backbone.to(device)

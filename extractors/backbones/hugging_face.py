@@ -26,6 +26,9 @@ class HuggingFaceBackbone(Backbone):
     def __init__(self, model: Any, processor: Any, *, has_pooler: bool = True) -> None:
         super().__init__()
         self.model, self._processor, self._has_pooler = model, processor, has_pooler
+        for name, module in model.named_modules():
+            if name.rpartition(".")[2] == "embeddings":
+                module.register_forward_hook(_tokens_in_rows)
         key_frame = torch.zeros(1, 3, KEY_FRAME_SIDE, KEY_FRAME_SIDE, dtype=torch.uint8)
         self.pixels_per_picture = self._prepare(key_frame)["pixel_values"].numel() // 3
 
@@ -40,6 +43,11 @@ class HuggingFaceBackbone(Backbone):
         grid = regions(states) if states.ndim == 4 else states[:, -(math.isqrt(states.shape[1]) ** 2) :]
         pooled = getattr(output, "pooler_output", None) if self._has_pooler else None
         return Features(grid.mean(1) if pooled is None else pooled.flatten(1), grid)
+
+
+def _tokens_in_rows(module: object, inputs: object, tokens: Any) -> Any:
+    """SigLIP leaves its tokens transposed in memory, which every later layer would pay for with a copy."""
+    return tokens.contiguous() if isinstance(tokens, Tensor) and tokens.ndim == 3 else tokens
 
 
 def load_hugging_face(config: BackboneConfig) -> HuggingFaceBackbone:
