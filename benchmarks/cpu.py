@@ -44,12 +44,8 @@ def _build(settings: Settings, goal: str, **changes: Any) -> tuple[Run, dict[str
     return run, seconds
 
 
-def _stage_output(run: Run, name: str) -> Any:
-    return next(stage for stage in run.stages if stage.name == name).output
-
-
-def _accuracy(run: Run) -> str:
-    return f"{json.loads((_stage_output(run, 'Evaluate').folder / 'metrics.json').read_text())['val']['accuracy']:.4f}"
+def _accuracy(run: Run, split: str = "val") -> str:
+    return f"{json.loads((run.main.output.folder / 'metrics.json').read_text())[split]['accuracy']:.4f}"
 
 
 def zero_shot(settings: Settings) -> Comparison:
@@ -58,7 +54,9 @@ def zero_shot(settings: Settings) -> Comparison:
     questions = [each for split in settings.evaluate.splits for each in examples(rows, split, mode).questions]
     with torch_threads(run.context.cores):
         bare_seconds, _ = timed(lambda: bare.read_blanks(settings.lm.model, [each.pieces for each in questions]))
-    remark = f"{len(questions):,} blanks; validation {_accuracy(run)}"
+    remark = f"{len(questions):,} blanks; " + ", ".join(
+        f"{each} {_accuracy(run, each)}" for each in settings.evaluate.splits
+    )
     return Comparison("one bare pass for each blank", bare_seconds, seconds["Train"] + seconds["Evaluate"], remark)
 
 
@@ -68,7 +66,7 @@ def lm_training(settings: Settings) -> Comparison:
         run_settings = {"fast_paths": fast, "force": "Train"}
         changes = {"model": {"variant": "lm"}, "train": {"epochs": 1}}
         run, _ = _build(settings, "Train", run=run_settings, **changes)
-        last = _stage_output(run, "Train").notes["history"][-1]
+        last = run.main.members[0].output.notes["history"][-1]
         epochs.append(last["seconds"])
         accuracies.append(f"{last['val_accuracy']:.4f}")
     count = len(examples(run.main.blanks.rows(), "train", settings.blanks.mode).questions)
