@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
@@ -31,6 +32,10 @@ class FastPath(NamedTuple):
     """What is used in its place."""
     tolerance: float
     """The largest difference from the plain result that rounding explains."""
+
+    def of(self, subject: str) -> "FastPath":
+        """The same path, to be judged anew for this subject."""
+        return self._replace(name=f"{self.name} for {subject}")
 
     def judge(self, difference: float) -> Verdict:
         beyond = f"it differs by {difference:.2g}, and rounding explains {self.tolerance:.2g}"
@@ -60,6 +65,10 @@ class Guard:
         self.verdicts: dict[FastPath, Verdict] = {}
         self.enabled, self._quiet = enabled, quiet
         self._judging = threading.RLock()
+
+    def __reduce__(self) -> tuple[Callable[[], "Guard"], tuple[()]]:
+        """A copy judges anew, since it may be on another machine."""
+        return partial(Guard, enabled=self.enabled, quiet=self._quiet), ()
 
     def trusts(self, path: FastPath, measure: Callable[[], float]) -> bool:
         """Whether to use the path. The first time, `measure` must give its difference from the plain one."""

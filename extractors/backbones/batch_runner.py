@@ -51,7 +51,7 @@ class BatchRunner(AbstractContextManager["BatchRunner"]):
             self._backbone.batch_size,
             self._backbone.guard,
         )
-        on_gpu = self.device.type != "cpu"
+        on_gpu = self.device.type == "cuda"
         self._num_threads = _GPU_THREADS if on_gpu else cores
         self._threads_before = torch.get_num_threads()
         self._threads = ThreadPoolExecutor(self._num_threads, initializer=self._start_thread)

@@ -44,7 +44,7 @@ class GuardedBackbone:
 
     def __call__(self, pixels: Tensor) -> Features:
         def plain() -> Features:
-            features = self._compute(lambda: self._in_chunks(self._plain, pixels))
+            features = self._compute(lambda: self._in_chunks(self._plain, pixels), on_gpu=self.device.type == "cuda")
             if not _finite(features):
                 raise ExtractorError(
                     "the backbone's features do not fit float16, so none were stored; check its weights and input scale"
@@ -52,15 +52,16 @@ class GuardedBackbone:
             return features
 
         def fast() -> Features:
-            features = self._compute(lambda: self._run_fast(pixels))
-            return features if _finite(features) else plain()
+            features = self._compute(lambda: self._run_fast(pixels), on_gpu=self.device.type != "cpu")
+            is_on_trial = self._path not in self.guard.verdicts
+            return features if is_on_trial or _finite(features) else plain()
 
         return self.guard.run(self._path, fast, plain, features_error) if self._path else plain()
 
-    def _compute(self, work: Callable[[], Features]) -> Features:
+    def _compute(self, work: Callable[[], Features], *, on_gpu: bool) -> Features:
         """On a GPU its one thread only queues the kernels, and is free for the next batch while the caller waits."""
-        if self._gpu_thread is None:
-            with faster_products(self.guard, self.device):
+        if not (on_gpu and self._gpu_thread):
+            with faster_products(self.guard, torch.device("cpu")):
                 return work()
 
         @torch.inference_mode()

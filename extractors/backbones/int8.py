@@ -30,6 +30,10 @@ class Int8Linear(nn.Module):
         self.register_buffer("weight", (layer.weight.detach() / steps).round() * steps)
         self.bias = layer.bias
 
+    def __getstate__(self) -> dict[str, object]:
+        """oneDNN's own form of the weights cannot be copied."""
+        return {name: value for name, value in vars(self).items() if name != "_packed"}
+
     @cached_property
     def _packed(self) -> Tensor:
         return torch.ops.onednn.qlinear_prepack((self.weight / self.steps[:, None]).round().to(torch.int8), None)

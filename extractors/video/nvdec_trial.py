@@ -1,5 +1,6 @@
 """NVDEC in a worker: used for a kind of video only once it has given the CPU's pictures of one."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -16,12 +17,14 @@ from extractors.video.sampling import Slot, Span, choose_frames
 from vfib_fast_paths.guard import Verdict
 
 _TRIAL = Span("trial", 0, 1.0)
+_TRIALS_OF_A_KIND = 3
 
 
 class GuardedNvdec:
     def __init__(self, gpu: int) -> None:
         self._gpu = gpu
         self._verdicts: dict[tuple[object, ...], Verdict] = {}
+        self._failed_trials: Counter[tuple[object, ...]] = Counter()
         self.outcome: NvdecOutcome | None = None
         """Of the last video that it was given."""
 
@@ -49,15 +52,20 @@ class GuardedNvdec:
         with open_video(path) as (_, stream):
             kind = (stream.codec_context.name, look.matrix, look.full_range, look.quarter_turns)
         if kind not in self._verdicts:
-            pictures = choose_frames(probe(path, alive), _TRIAL, fps=2)
-            expected = dict(read_with_pyav(path, pictures, alive))
-            try:
-                found = dict(self._reader.read(path, pictures, alive))
-            except RefusedError:  # that may be this one video's fault
-                raise
-            except Exception as error:  # the library or the driver cannot be loaded
-                self._verdicts[kind] = Verdict.failure(error)
-            else:
-                errors = (np.abs(found[slot].astype(np.int16) - expected[slot]).mean() for slot in expected)
-                self._verdicts[kind] = NVDEC.judge(float(max(errors)))
+            verdict = self._compare(path, alive)
+            self._failed_trials[kind] += bool(verdict.problem)
+            if verdict.problem and self._failed_trials[kind] < _TRIALS_OF_A_KIND:  # it may be this one video's fault
+                raise RefusedError(verdict.problem)
+            self._verdicts[kind] = verdict
         return self._verdicts[kind]
+
+    def _compare(self, path: Path, alive: Callable[[], None]) -> Verdict:
+        pictures = choose_frames(probe(path, alive), _TRIAL, fps=2)
+        expected = dict(read_with_pyav(path, pictures, alive))
+        try:
+            found = dict(self._reader.read(path, pictures, alive))
+        except Exception as error:  # also if the library or the driver cannot be loaded
+            return Verdict.failure(error)
+        return NVDEC.judge(
+            float(max(np.abs(found[slot].astype(np.int16) - expected[slot]).mean() for slot in expected))
+        )

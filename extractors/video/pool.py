@@ -27,6 +27,8 @@ _START_SECONDS = 300
 _INDEXED_BYTES_PER_SECOND = 10e6  # decord reads a whole file before its first frame; allow for a slow disk
 _MESSAGES_IN_FLIGHT = 64
 _TRIES_AFTER_SIGNALS = 5
+_GPU_FAULTS_IN_A_ROW = 3
+"""After so many crashes or hangs, a worker does without its GPU."""
 _SENT_FROM_OUTSIDE = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 """A scheduler sends these to every process of a job, as Slurm does when it preempts. They say nothing about a clip."""
 
@@ -98,6 +100,7 @@ class DecoderPool:
         self._inbox: queue.SimpleQueue[tuple[Video, _Outbox] | None] = queue.SimpleQueue()
         self._closed = threading.Event()
         self._processes: dict[int, _Process] = {}
+        self._gpu_faults = [0] * len(workers)
         self._threads = [threading.Thread(target=self._serve, args=item, daemon=True) for item in enumerate(workers)]
         for thread in self._threads:
             thread.start()
@@ -138,6 +141,7 @@ class DecoderPool:
     def _serve(self, index: int, gpu: int | None) -> None:
         while (job := self._inbox.get()) and not self._closed.is_set():
             video, outbox = job
+            gpu = gpu if self._gpu_faults[index] < _GPU_FAULTS_IN_A_ROW else None
             try:
                 for message in self._decode_despite_signals(index, gpu, video):
                     self._deliver(outbox, (video, message))
@@ -175,6 +179,7 @@ class DecoderPool:
             timed_out = f"timeout: no progress for {timeout_seconds:.0f} s"
             reason = timed_out if isinstance(error, TimeoutError) else f"the decoder crashed or was killed ({ending})"
             if gpu is not None and not self._closed.is_set():  # or NVDEC would lose this video on every run
+                self._gpu_faults[index] += 1
                 yield from (Restart(), NvdecOutcome(reason))
                 yield from self._decode_one(index, None, video)
                 self._retire(index)
@@ -182,6 +187,8 @@ class DecoderPool:
             yield from (Failure(span.clip_id, reason, temporary=True) for span in video.spans)
         else:
             process.videos_done += 1
+            if gpu is not None:
+                self._gpu_faults[index] = 0
             if gpu is None and process.videos_done >= _VIDEOS_PER_PROCESS:
                 self._retire(index)
 

@@ -30,7 +30,7 @@ def fastest_bank(
         (ours, *found), (theirs, *expected) = (_try(network, each, some, config) for each in (bank.offered, bank))
         return max(tensor_error(ours, theirs), gradient_error(found, expected) if expected else 0)
 
-    return bank.offered if current_guard().trusts(MPS, difference) else bank
+    return bank.offered if current_guard().trusts(MPS.of(network.blueprint.model.variant), difference) else bank
 
 
 def _try(

@@ -12,7 +12,7 @@ from models.methods.base import Advance
 from models.networks.components import Text, Views
 from models.networks.network import Network, Scores
 from models.questions import Question, fill_in_order
-from vfib_fast_paths.guard import FastPath, Guard, current_guard
+from vfib_fast_paths.guard import FastPath, Guard, current_guard, tensor_error
 from vfib_fast_paths.products import faster_products
 
 MIXED_SCORING = FastPath("bfloat16 scoring", "float32", 0.15)
@@ -67,10 +67,11 @@ def _score(network: Network, text: Text, video: Views, device: torch.device, gua
         with mixed_precision(device):
             return network(text, video)
 
-    return guard.run(MIXED_SCORING, mixed, plain, score_error) if scores_in_bfloat16(device) else plain()
+    path = MIXED_SCORING.of(network.blueprint.model.variant)
+    return guard.run(path, mixed, plain, score_error) if scores_in_bfloat16(device) else plain()
 
 
 def score_error(found: Scores, expected: Scores) -> float:
-    """The share of the probability that goes to other answers, averaged over the blanks."""
-    ours_BV, theirs_BV = (scores.scores_BV.float().softmax(1).cpu() for scores in (found, expected))
-    return float((ours_BV - theirs_BV).abs().sum(1).mean()) / 2
+    """Relative to how far a blank's scores are apart, so that it tells as much of an untrained network."""
+    ours_BV, theirs_BV = (scores.scores_BV.float() for scores in (found, expected))
+    return tensor_error(ours_BV - ours_BV.mean(1, keepdim=True), theirs_BV - theirs_BV.mean(1, keepdim=True))

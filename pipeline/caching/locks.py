@@ -2,8 +2,10 @@
 
 import errno
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
@@ -17,6 +19,7 @@ LOCK = ".lock"
 _CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# This folder is vfib's cache.\n"
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 _LOCK_ADVICE = "set --run-cachedir to a file system that has them, or have this one mounted with locks (Lustre: flock)"
+_should_stop_waiting: ContextVar[Callable[[], bool] | None] = ContextVar("should_stop_waiting", default=None)
 
 
 def prepare_cache(cachedir: Path) -> None:
@@ -31,6 +34,11 @@ def is_read_only(cachedir: Path) -> bool:
     return cachedir.is_dir() and not os.access(cachedir, os.W_OK)
 
 
+def stop_waiting_when(event: threading.Event) -> None:
+    """For this thread's waits for a lock. Ctrl-C reaches only the main thread."""
+    _should_stop_waiting.set(event.is_set)
+
+
 @contextmanager
 def locked(cachedir: Path, folder: Path | None = None) -> Iterator[None]:
     """Holds the lock of a folder in the cache, or of the cache itself. It ends with its process, even a killed one."""
@@ -38,7 +46,7 @@ def locked(cachedir: Path, folder: Path | None = None) -> Iterator[None]:
     with advising(cachedir, "--run-cachedir"):
         prepare_cache(cachedir)
         (folder or cachedir).mkdir(parents=True, exist_ok=True)
-        with lock:
+        with lock.acquire(cancel_check=_should_stop_waiting.get()):
             if isinstance(lock, filelock.SoftFileLock):
                 _warn_of_marker_files(cachedir)
             yield

@@ -98,7 +98,14 @@ def run_trials(device: str, cores: int, scratch: Path) -> Iterator[Trial]:
         partial(workloads.training, device, cores),
         samples.LSMDC_BLANKS["training"] * TrainConfig().epochs,
     )
-    yield _try("Training", "blanks", MPS if device == "mps" else MIXED_TRAINING, training, "", 0 if on_cuda else blanks)
+    yield _try(
+        "Training",
+        "blanks",
+        MPS.of("full") if device == "mps" else MIXED_TRAINING,
+        training,
+        "",
+        0 if on_cuda else blanks,
+    )
     graphed = partial(training, graphs=True)
     yield _try("Training", "blanks", GRAPHED_STEP, graphed, no_cuda, blanks if on_cuda else 0)
 

@@ -61,6 +61,10 @@ class FeatureMaker:
         self.backbone_folders: dict[str, str] = dict(metadata.get("backbone_folders", {}))
         self.ready_features: dict[str, str | Path] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy loads its own backbones, since these have threads."""
+        return vars(self) | {"_backbones": {}}
+
     @property
     def random_weights(self) -> bool:
         return any(self._made_by[stream.name]["weights"] == "random" for stream in self._streams)

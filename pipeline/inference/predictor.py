@@ -176,7 +176,9 @@ class Predictor:
         )
         metadata = {"mode": "masking", "temperature": 1.0, "extractors": {SPATIAL.name: backbone.settings}}
         metadata |= {"weights_files": {}, "backbone_folders": {SPATIAL.name: name}}
-        return cls([build_method(blueprint)], metadata, device or settings.run.device)
+        predictor = cls([build_method(blueprint)], metadata, device or settings.run.device)
+        predictor.guard.enabled = settings.run.fast_paths
+        return predictor
 
     def save(self, path: str | Path) -> None:
         """One safetensors file that needs no work folder."""

@@ -27,6 +27,10 @@ class RecentClips:
         self._features = features
         self._kept: list[tuple[set[Hashable], StoredClips]] = []
 
+    def __reduce__(self) -> tuple[type, tuple[FeatureMaker]]:
+        """A copy starts empty, since the folders go with the original."""
+        return RecentClips, (self._features,)
+
     def store(self, clips: Sequence[NewClip], folder_fps: float | None) -> StoredClips:
         features = self._features
         setup = (folder_fps, *features.weights_files.items(), *features.backbone_folders.items())

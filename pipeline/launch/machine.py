@@ -43,6 +43,16 @@ def gpus(device: str) -> list[int]:
     return wanted
 
 
+def gpus_at_hand(device: str) -> list[int]:
+    """For work that can do without. A Slurm job that was given no GPU must leave those of its node alone."""
+    if "SLURM_JOB_ID" in os.environ and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        return []
+    try:
+        return gpus(device)
+    except PipelineError:
+        return []
+
+
 def first_device(device: str) -> str:
     """The torch device that `run.device` stands for, once a kernel has run on it."""
     if choices := gpus(device):
@@ -76,14 +86,17 @@ def describe_device(device: str, setting: str) -> str:
 
 
 @contextmanager
-def claim_device(device: str, workers: int = 1) -> Iterator[str]:
-    """A torch device. Luigi's resources assign no GPU, so several workers take turns, each on the first free one."""
+def claim_device(device: str, workers: int = 1, *, wait: bool = True) -> Iterator[str]:
+    """A torch device. Luigi's resources assign no GPU, so several workers take turns, each on the first free one.
+
+    Without `wait`, a GPU is named and left untouched if other workers have them all.
+    """
     if workers == 1 or not (choices := gpus(device)):
         yield first_device(device)
         return
     import torch
 
-    for gpu in itertools.cycle(choices):
+    for gpu in itertools.cycle(choices) if wait else choices:
         name = f"vfib-{os.getuid()}-gpu-{torch.cuda.get_device_properties(gpu).uuid}.lock"
         try:
             held = filelock.FileLock(Path(tempfile.gettempdir(), name)).acquire(blocking=False)
@@ -93,6 +106,7 @@ def claim_device(device: str, workers: int = 1) -> Iterator[str]:
         with held:
             yield _tried(gpu)
         return
+    yield f"cuda:{choices[0]}"
 
 
 def free_bytes(folder: Path) -> int:

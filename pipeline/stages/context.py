@@ -51,9 +51,14 @@ class Context:
         return max(1, (self.settings.run.cores or machine.available_cores()) // self.workers)
 
     @contextmanager
-    def device(self) -> Iterator[str]:
-        with machine.claim_device(self.settings.run.device, self.workers) as device:
-            self._say_device(device)
+    def device(self, *, wait: bool = True) -> Iterator[str]:
+        setting = self.settings.run.device
+        with machine.claim_device(setting, self.workers, wait=wait) as device:
+            if device == "mps" and not self.settings.run.fast_paths:
+                device = setting = "cpu"
+            if device not in self._said_devices:
+                self._said_devices.add(device)
+                say(f"Device: {machine.describe_device(device, setting)}")
             yield device
 
     def guarding(self) -> AbstractContextManager[Guard]:
@@ -62,12 +67,8 @@ class Context:
 
     def check_device(self) -> None:
         """Raise if there is a GPU, or one is asked for, and it cannot be used."""
-        self._say_device(machine.first_device(self.settings.run.device))
-
-    def _say_device(self, device: str) -> None:
-        if device not in self._said_devices:
-            self._said_devices.add(device)
-            say(f"Device: {machine.describe_device(device, self.settings.run.device)}")
+        with self.device(wait=False):
+            pass
 
     def progress(self, label: str, total: int, unit: str) -> Progress:
         # Several processes would draw their bars over each other.

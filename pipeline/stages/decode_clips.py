@@ -4,7 +4,6 @@ import importlib.util
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +27,7 @@ from pipeline.stages.base import FORCED, Stage
 from pipeline.stages.build_manifest import ClipsStage
 from pipeline.stages.context import Context
 from pipeline.stages.nvdec_tally import NvdecTally
+from pipeline.stages.shard_writers import ShardWriters
 from pipeline.stages.sharded import ShardedStage, failures_in
 from pipeline.stages.shards import cut_into_shards
 
@@ -105,27 +105,22 @@ class DecodeStage(ShardedStage):
         remaining = [video for index in wanted for video in self._videos(index, self._clips_to_redo(index))]
         workers, tally = self._workers(part, remaining), NvdecTally()
         # Shards overlap, so that no worker idles at the end of one, or while another reads a long film.
-        with ThreadPoolExecutor(len(workers) + 1) as writers, DecoderPool(self._config, workers) as pool:
-            try:
-                machine.check_disk(self.context.cachedir, estimate_frames(pool, remaining), "the decoded frames")
-                with self.progress(todo, part) as progress:
-                    shards = [writers.submit(self._decode_shard, index, pool, progress, tally) for index in todo]
-                    for finished in wait(shards, return_when=FIRST_EXCEPTION).done:
-                        finished.result()
-            finally:
-                writers.shutdown(wait=False, cancel_futures=True)
+        with ShardWriters(len(workers) + 1) as writers, DecoderPool(self._config, workers) as pool:
+            machine.check_disk(self.context.cachedir, estimate_frames(pool, remaining), "the decoded frames")
+            with self.progress(todo, part) as progress:
+                writers.write(lambda index: self._decode_shard(index, pool, progress, tally), todo)
         tally.say_total(self.label)
 
     def _workers(self, part: Part | None, videos: list[Video]) -> list[int | None]:
-        cores, installed = self.context.cores, importlib.util.find_spec("PyNvVideoCodec")
-        may_choose = self._config.decoder == "auto" and self.context.settings.run.fast_paths
-        wants_gpus = self.uses_gpu or (may_choose and installed and _are_worth_nvdec(videos))
-        gpus = machine.gpus(self.context.settings.run.device) if wants_gpus else []
-        if self.uses_gpu and not (gpus and installed):
-            raise PipelineError(
-                '--decode-decoder nvdec needs an NVIDIA GPU and `pip install ".[nvdec]"`; or use decord'
-            )
-        return share_out_workers(cores, gpus, self.context.workers, part.number if part else 0)
+        device, installed, gpus = self.context.settings.run.device, importlib.util.find_spec("PyNvVideoCodec"), []
+        if self.uses_gpu:
+            if not (installed and (gpus := machine.gpus(device))):
+                raise PipelineError(
+                    '--decode-decoder nvdec needs an NVIDIA GPU and `pip install ".[nvdec]"`; or use decord'
+                )
+        elif self._config.decoder == "auto" and self.context.settings.run.fast_paths and installed:
+            gpus = machine.gpus_at_hand(device) if _are_worth_nvdec(videos) else []
+        return share_out_workers(self.context.cores, gpus, self.context.workers, part.number if part else 0)
 
     def _clips_to_redo(self, index: int) -> set[str] | None:
         """The clips to decode if the shard's other frames can be kept, and None if all must be."""

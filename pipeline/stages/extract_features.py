@@ -1,6 +1,5 @@
 """ExtractSpatial, ExtractTemporal and their like: a stream's backbone over the decoded frames of each shard."""
 
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +17,7 @@ from pipeline.progress import Progress
 from pipeline.stages.backbone_key import LOCAL_MODEL, BackboneKey
 from pipeline.stages.context import Context
 from pipeline.stages.decode_clips import FRAMES_FILE, DecodeStage
+from pipeline.stages.shard_writers import ShardWriters
 from pipeline.stages.sharded import FEATURES_FILE, FeaturesStage, failures_in
 from vfib_fast_paths.guard import Guard
 
@@ -108,18 +108,13 @@ class ExtractStage(FeaturesStage):
         with (
             self.context.device() as device,
             self.context.guarding() as guard,
-            ThreadPoolExecutor(2) as writers,
+            ShardWriters(2) as writers,
             BatchRunner(self._backbone, device, self.context.cores) as runner,
         ):
             del self._backbone
-            try:
-                self._check_disk(runner, todo)
-                with self.progress(todo, part) as progress:
-                    shards = [writers.submit(self._extract, index, runner, guard, progress) for index in todo]
-                    for finished in wait(shards, return_when=FIRST_EXCEPTION).done:
-                        finished.result()
-            finally:
-                writers.shutdown(wait=False, cancel_futures=True)
+            self._check_disk(runner, todo)
+            with self.progress(todo, part) as progress:
+                writers.write(lambda index: self._extract(index, runner, guard, progress), todo)
 
     def _extract(self, index: int, runner: "BatchRunner", guard: Guard, progress: Progress) -> None:
         from extractors.extraction import extract_shard

@@ -130,6 +130,9 @@ def run_on_greys(backbone, levels, **options):
         [images.encode(np.full((8, 8, 3), level, np.uint8), "lossless") for level in levels], np.zeros(len(levels), int)
     )
     with BatchRunner(backbone, **options) as runner:
+        list(
+            runner.run([Batch([images.encode(np.ones((8, 8, 3), np.uint8), "lossless")], np.zeros(1, int))])
+        )  # the guard's
         (result,) = runner.run([batch])
     return result.vectors[:, 0].tolist()
 

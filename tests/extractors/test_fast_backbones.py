@@ -1,5 +1,7 @@
 """The backbones' fast paths beside their plain ones. On a CPU, with some that are wrong on purpose."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -41,7 +43,11 @@ class MeanColour(Backbone):
 
 @pytest.mark.parametrize(
     ("in_half", "problem"),
-    [(lambda values: values.flip(0), "it differs by"), (lambda values: values[9], "it fails (index 9")],
+    [
+        (lambda values: values.flip(0), "it differs by"),
+        (lambda values: values * torch.nan, "it differs by inf"),
+        (lambda values: values[9], "it fails (index 9"),
+    ],
 )
 def test_float16_that_is_wrong_or_fails_gives_way_to_float32(in_half, problem, capsys):
     found, guard = vectors(MeanColour(in_half), half=True)
@@ -116,7 +122,7 @@ def test_int8_features_depend_neither_on_the_batch_nor_on_the_kernel():
     with torch.inference_mode():
         together, alone = backbone(PIXELS).vector[:1], backbone(PIXELS[:1]).vector
         with guarding(Guard(enabled=False)):
-            in_floats = GuardedBackbone(backbone)(PIXELS[:1]).vector
+            in_floats = GuardedBackbone(copy.deepcopy(backbone))(PIXELS[:1]).vector
     assert max(tensor_error(alone, together), tensor_error(in_floats, together)) < 0.01
 
 

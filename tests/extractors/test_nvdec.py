@@ -96,7 +96,7 @@ def test_nvdec_gives_decords_pictures(nvdec, scenes, tmp_path):
     assert not {slot: error.mean() for slot, error in errors.items() if error.mean() > MEAN_ERROR}
     assert max((error > LARGE_ERROR).mean() for error in errors.values()) < SHARE_OF_LARGE_ERRORS
     if isinstance(nvdec, Path):
-        assert nvdec.read_text().split() == ["create"] * 4  # one decoder for each codec
+        assert nvdec.read_text().count("create") == 4  # one decoder for each codec
 
 
 def test_nvdec_takes_the_frames_that_a_player_shows(nvdec, tmp_path):
@@ -131,16 +131,30 @@ def test_a_clip_that_nvdec_refuses_crashes_on_or_hangs_on_goes_to_decord(tmp_pat
     ]
     pictures, problems = decode(paths, 0, timeout_seconds=4)
     assert [problems[name][:18] for name in widths] == [
-        *("unsupported stream", "", "the decoder crashe", "timeout: no progre")
+        *("it fails (unsuppor", "", "the decoder crashe", "timeout: no progre")
     ]
     assert [key_frame_numbers(pictures, name) for name in widths] == [[0, 12, 24]] * 4
 
 
 def test_wrong_pictures_from_nvdec_are_noticed_and_never_stored(tmp_path, software_nvdec):
-    paths = [write_scene(tmp_path / f"{name}.mp4", f"scale={SWAPS_COLOURS}:96") for name in "ab"]
+    paths = [write_scene(tmp_path / f"{name}.mp4", f"scale={SWAPS_COLOURS}:96") for name in "abcde"]
     (ours, problems), (reference, _) = decode(paths, 0), decode(paths, None)
-    assert all(problems[name].startswith("it differs by") for name in "ab")
+    assert all(problems[name].startswith("it differs by") for name in "abcde")
+    assert software_nvdec.read_text().split().count("start") == 3
     assert all(np.array_equal(ours[slot], reference[slot]) for slot in reference)
+
+
+def test_one_bad_video_does_not_end_nvdec_but_three_crashes_in_a_row_do(tmp_path, software_nvdec):
+    widths = {"a": SWAPS_COLOURS, "b": 160, "c": CRASHES, "d": CRASHES, "e": CRASHES, "f": 160}
+    pictures, problems = decode(
+        [write_scene(tmp_path / f"{name}.mp4", f"scale={widths[name]}:540") for name in widths], 0
+    )
+    assert {name: problem[:10] for name, problem in problems.items()} == {
+        "a": "it differs",
+        "b": "",
+        **dict.fromkeys("cde", "the decode"),
+    }
+    assert {slot.clip_id for slot in pictures} == set(widths)
 
 
 def test_a_library_that_cannot_be_loaded_leaves_the_work_to_decord(tmp_path, software_nvdec):

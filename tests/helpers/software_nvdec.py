@@ -27,6 +27,7 @@ class CreateDecoder:
         self._codec = av.CodecContext.create(codec, "r")
 
     def setReconfigParams(self, width, height):
+        _log("start")
         self._width = width
 
     def Decode(self, data):

@@ -144,7 +144,7 @@ def test_wrong_scores_in_bfloat16_leave_the_scoring_to_float32(_wrong_in_bfloat1
     plain = scoring.predict(*inputs).scores_BV
     monkeypatch.setattr(scoring, "scores_in_bfloat16", lambda device: True)
     assert torch.equal(scoring.predict(*inputs).scores_BV, plain)
-    assert "warning: not using bfloat16 scoring: it differs by" in capsys.readouterr().err
+    assert "warning: not using bfloat16 scoring for full: it differs by" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("offered", ["cpu:0", "meta", pytest.param("cuda:0", marks=pytest.mark.gpu)])
@@ -157,7 +157,9 @@ def test_an_offered_device_is_taken_only_if_the_network_works_there(offered, cap
         method.fit(FitInputs(training=EXAMPLES, validation=EXAMPLES, bank=bank, config=config))
         best = [next(iter(top)) for top in method.answer(EXAMPLES.questions, bank).top(1)]
     assert best == EXAMPLES.answers
-    assert guard.has_refused(MPS) == (offered == "meta") == ("not using Apple's GPU" in capsys.readouterr().err)
+    assert (
+        guard.has_refused(MPS.of("full")) == (offered == "meta") == ("not using Apple's GPU" in capsys.readouterr().err)
+    )
     assert method.network.temperature.is_cuda == (offered == "cuda:0")
 
 
@@ -201,7 +203,7 @@ def test_a_graph_is_used_only_if_it_does_what_an_eager_step_does(capture, proble
 def test_cuda_graphs_train_like_eager_steps(optimizer, resident):
     (eager, _), (graphed, verdicts) = (trained(optimizer, "cuda:0", resident, graphs=each) for each in (False, True))
     assert {path.name: verdict.problem for path, verdict in verdicts.items()} == dict.fromkeys(
-        ["bfloat16 scoring", "bfloat16 training", "the graphed step"], ""
+        ["bfloat16 scoring for full", "bfloat16 training", "the graphed step"], ""
     )
     assert graphed == pytest.approx(eager, abs=0.03)
 

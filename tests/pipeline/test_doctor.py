@@ -60,7 +60,7 @@ def test_a_whole_run_on_a_gpu_takes_every_fast_path(fresh):
         "fused float16 extraction": "used",
     }
     assert fast_paths(fresh, "Train") == dict.fromkeys(
-        ["bfloat16 scoring", "bfloat16 training", "the graphed step"], "used"
+        ["bfloat16 scoring for full", "bfloat16 training", "the graphed step"], "used"
     )
     row = fresh.table("predictions.csv")[0]
     video = next(path for path in fresh.videos() if path.stem == row["clip_id"])

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import threading
 from collections import Counter
 from types import SimpleNamespace
 
@@ -11,11 +12,13 @@ import torch
 
 from extractors.video.messages import Video
 from pipeline import Settings
+from pipeline.caching.locks import locked
 from pipeline.errors import PipelineError
 from pipeline.launch import machine
 from pipeline.launch.gpu_check import kernel_failure
 from pipeline.runs.building import execute
 from pipeline.runs.run import Run
+from pipeline.stages.shard_writers import ShardWriters
 from tests.helpers.software_nvdec import REFUSES
 from tests.helpers.videos import write_video
 
@@ -124,6 +127,35 @@ def test_nvdec_uses_every_gpu_and_leaves_spare_cores_to_decord(
     film.touch()
     os.truncate(film, int(size))
     assert Counter(run.decode._workers(None, [Video(film, [])])) == workers
+
+
+def test_auto_takes_no_gpu_that_a_job_was_not_given_and_misses_none(_two_gpus, monkeypatch):
+    assert (machine.gpus_at_hand("auto"), machine.gpus_at_hand("cuda:5")) == ([0, 1], [])
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert machine.gpus_at_hand("auto") == []
+
+
+def test_the_check_before_slow_work_leaves_a_gpu_in_use_alone(_two_gpus, monkeypatch):
+    with machine.claim_device("cuda:0", workers=2):
+        monkeypatch.setattr(machine, "kernel_failure", lambda device: "busy")
+        with machine.claim_device("cuda:0", workers=2, wait=False) as device:
+            assert device == "cuda:0"
+
+
+def test_an_error_ends_a_writers_wait_for_another_runs_shard(tmp_path):
+    waiting = threading.Event()
+
+    def build(index):
+        if index:
+            waiting.wait()
+            raise KeyboardInterrupt
+        waiting.set()
+        with locked(tmp_path):
+            pytest.fail("the lock is taken")
+
+    with locked(tmp_path), pytest.raises(KeyboardInterrupt), ShardWriters(2) as writers:
+        writers.write(build, [0, 1])
 
 
 def test_the_record_says_what_nvdec_did_and_the_run_why_it_did_no_more(tmp_path, software_nvdec, monkeypatch, capfd):

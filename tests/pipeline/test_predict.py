@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import pickle
 import shutil
 
 import pytest
@@ -157,3 +158,9 @@ def test_another_question_about_a_clip_extracts_nothing_until_the_clip_changes(r
     assert ask(clip, end=0.6) != of_second
     predictor = None
     assert [folder.exists() for folder in stored] == [False] * 4
+
+
+def test_a_predictor_that_has_answered_can_go_to_another_process(reference):
+    predictor, asked = pipeline.Predictor.load(reference.work, device="cpu"), (reference.videos()[0], SENTENCE)
+    expected = predictor.fill(*asked)[0].probabilities
+    assert pickle.loads(pickle.dumps(predictor)).fill(*asked)[0].probabilities == expected
