@@ -65,7 +65,8 @@ def _steps(values: Tensor) -> Tensor:
 def quantise(backbone: nn.Module, config: BackboneConfig) -> None:
     layers = {name: layer for name, layer in backbone.named_modules() if type(layer) is nn.Linear}
     in_convolutions = sum(layer.weight.numel() for layer in backbone.modules() if isinstance(layer, nn.Conv2d))
-    if config.backbone in config.built_in or sum(layer.weight.numel() for layer in layers.values()) <= in_convolutions:
+    in_linear_layers = sum(layer.weight.numel() for layer in layers.values())
+    if config.backbone in config.built_in or in_linear_layers < max(1, in_convolutions):
         raise ExtractorError(
             f"{config.backbone} is not a transformer, and would be no faster in int8; "
             f"leave out {flag_of(config, 'int8')}"

@@ -60,7 +60,7 @@ def test_a_terminal_gets_a_bar(fresh):
 )
 def test_bad_input_gets_one_message_before_slow_work(changes, message, fresh):
     done = fresh.luigi(**changes)
-    errors = [line for line in done.stderr.splitlines() if not line.startswith("Build")]
+    errors = [line for line in done.stderr.splitlines() if not line.startswith(("Build", "Device: "))]
     assert (done.returncode, len(errors)) == (1, 1), done.stderr
     assert message in errors[0]
     assert not fresh.stored("DecodeClips", "frames.h5")
