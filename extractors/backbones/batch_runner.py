@@ -46,11 +46,8 @@ class BatchRunner(AbstractContextManager["BatchRunner"]):
         self._backbone = (
             backbone if isinstance(backbone, GuardedBackbone) else GuardedBackbone(backbone, device, half=half)
         )
-        self.device, self.batch_size, self._guard = (
-            self._backbone.device,
-            self._backbone.batch_size,
-            self._backbone.guard,
-        )
+        self.device, self.batch_size = self._backbone.device, self._backbone.batch_size
+        self._guard = self._backbone.guard
         on_gpu = self.device.type == "cuda"
         self._num_threads = _GPU_THREADS if on_gpu else cores
         self._threads_before = torch.get_num_threads()

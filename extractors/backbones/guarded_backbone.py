@@ -32,7 +32,7 @@ class GuardedBackbone:
         self.batch_size = max(1, min(_MAX_BATCH, pixels // backbone.pixels_per_picture))
         self._largest_batch = self.batch_size
         self._half = device.type == "cuda" if half is None else half
-        self._plain = backbone if device.type == "mps" else backbone.to(device)
+        self._plain = copy.deepcopy(backbone).to(device) if device.type == "cuda" else backbone
         self._fast: Backbone | None = None
         self._path = FOLDED_BATCH_NORMS if has_batch_norms(backbone) else None
         if self._half or device.type == "mps":

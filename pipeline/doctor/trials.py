@@ -94,18 +94,10 @@ def run_trials(device: str, cores: int, scratch: Path) -> Iterator[Trial]:
         )
         yield _try(work, unit, path, extraction, why_not, per_clip * samples.LSMDC_CLIPS)
 
-    training, blanks = (
-        partial(workloads.training, device, cores),
-        samples.LSMDC_BLANKS["training"] * TrainConfig().epochs,
-    )
-    yield _try(
-        "Training",
-        "blanks",
-        MPS.of("full") if device == "mps" else MIXED_TRAINING,
-        training,
-        "",
-        0 if on_cuda else blanks,
-    )
+    training = partial(workloads.training, device, cores)
+    blanks = samples.LSMDC_BLANKS["training"] * TrainConfig().epochs
+    path = MPS.of("full") if device == "mps" else MIXED_TRAINING
+    yield _try("Training", "blanks", path, training, "", 0 if on_cuda else blanks)
     graphed = partial(training, graphs=True)
     yield _try("Training", "blanks", GRAPHED_STEP, graphed, no_cuda, blanks if on_cuda else 0)
 
