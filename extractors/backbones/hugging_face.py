@@ -12,6 +12,7 @@ from extractors.config import BackboneConfig
 from extractors.errors import ExtractorError
 from extractors.streams import flag_of
 from extractors.video.sampling import KEY_FRAME_SIDE
+from vfib_fast_paths.guard import first_line
 
 _TEXT_TOWER = ("text_model", "text_projection")
 
@@ -77,7 +78,7 @@ def load_hugging_face(config: BackboneConfig) -> HuggingFaceBackbone:
             )
             missing = set(found["missing_keys"])
     except Exception as error:  # the hub's client and each file format raise their own errors
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise ExtractorError(
             f"{config.backbone} cannot be loaded ({cause}); {flag} must be an image or image-text model of "
             "transformers, such as hf/facebook/dinov2-small, or a folder with its weights and preprocessor_config.json"

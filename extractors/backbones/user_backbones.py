@@ -14,6 +14,7 @@ from extractors.config import BackboneConfig
 from extractors.errors import ExtractorError
 from extractors.streams import flag_of, stream_of
 from extractors.video.sampling import KEY_FRAME_SIDE, SHOT_FRAMES, SHOT_SIDE, PictureKind
+from vfib_fast_paths.guard import first_line
 
 _PICTURE_SIZES = {
     PictureKind.KEY_FRAME: (KEY_FRAME_SIDE, KEY_FRAME_SIDE),
@@ -80,7 +81,7 @@ def check_output(backbone: Backbone, config: BackboneConfig) -> None:
     try:
         features = backbone(pixels.expand(2, -1, -1, -1))
     except (RuntimeError, ValueError, TypeError, AttributeError) as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise ExtractorError(f"{where} fails on a batch of pictures: {cause}") from None
     shapes = [values.shape for values in features if values is not None] if isinstance(features, Features) else []
     if not shapes or any((len(shape), shape[0]) != (rank, 2) for shape, rank in zip(shapes, (2, 3), strict=False)):

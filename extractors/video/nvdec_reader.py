@@ -47,11 +47,12 @@ class NvdecReader:
         self._source = SurfaceSource(gpu)
 
     def read(
-        self, path: Path, pictures: list[tuple[Slot, list[int]]], alive: Callable[[], None]
+        self, path: Path, pictures: list[tuple[Slot, list[int]]], alive: Callable[[], None], look: Look | None = None
     ) -> Iterator[tuple[Slot, np.ndarray]]:
+        """Finding the `look` decodes a frame on the CPU, so a caller that has it passes it on."""
         collector: Collector[_Frame] = Collector(pictures, shrink=lambda frame: frame._replace(large=torch.empty(0)))
         try:
-            for slot, frames in collector.collect(self._frames(path, collector, alive)):
+            for slot, frames in collector.collect(self._frames(path, look or read_look(path), collector, alive)):
                 if slot.kind == PictureKind.SHOT:
                     yield slot, np.concatenate([frame.small for frame in frames])
                 else:
@@ -60,9 +61,8 @@ class NvdecReader:
             raise RefusedError(first_line(error)) from None
 
     def _frames(
-        self, path: Path, collector: Collector[_Frame], alive: Callable[[], None]
+        self, path: Path, look: Look, collector: Collector[_Frame], alive: Callable[[], None]
     ) -> Iterator[tuple[int, _Frame]]:
-        look = read_look(path)
         with closing(self._wanted(path, collector, alive)) as wanted:
             while some := dict(islice(wanted, _SURFACES_AT_ONCE)):
                 large = to_key_frames(torch.stack(list(some.values())).view(len(some), -1, look.width), look)

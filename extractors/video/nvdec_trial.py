@@ -10,6 +10,7 @@ import numpy as np
 from extractors.video.container import open_video
 from extractors.video.decord_reader import RefusedError
 from extractors.video.messages import NVDEC, NvdecOutcome
+from extractors.video.nv12 import Look
 from extractors.video.nvdec_reader import NvdecReader, read_look
 from extractors.video.probe import probe
 from extractors.video.pyav_reader import read_with_pyav
@@ -37,18 +38,18 @@ class GuardedNvdec:
     ) -> Iterator[tuple[Slot, np.ndarray]]:
         verdict = None
         try:
-            verdict = self._verdict(path, alive)
+            look = read_look(path)
+            verdict = self._verdict(path, look, alive)
             if verdict.problem:
                 raise RefusedError(verdict.problem)
-            yield from self._reader.read(path, pictures, alive)
+            yield from self._reader.read(path, pictures, alive, look)
         except RefusedError as error:
             self.outcome = NvdecOutcome(str(error), verdict)
             raise
         self.outcome = NvdecOutcome("", verdict)
 
-    def _verdict(self, path: Path, alive: Callable[[], None]) -> Verdict:
+    def _verdict(self, path: Path, look: Look, alive: Callable[[], None]) -> Verdict:
         """Videos are of one kind if they have the same codec, colours and rotation."""
-        look = read_look(path)
         with open_video(path) as (_, stream):
             kind = (stream.codec_context.name, look.matrix, look.full_range, look.quarter_turns)
         if kind not in self._verdicts:

@@ -10,7 +10,7 @@ _SMALL_NETWORK_PARAMETERS = 5_000_000
 
 
 def autocast(device: torch.device) -> torch.autocast:
-    """bf16 on a GPU that has it, float32 elsewhere."""
+    """bf16 on a GPU that has it, float32 elsewhere. Released; vfib itself asks the guard first."""
     return mixed_precision(device, enabled=scores_in_bfloat16(device))
 
 

@@ -1,6 +1,7 @@
 """A training step replayed from a CUDA graph, which spares the launch of its several hundred kernels."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable
 from typing import Protocol
 
@@ -57,7 +58,7 @@ class GraphedStep:
     ) -> None:
         """`state` gives all the tensors that a `step` changes."""
         self._step, self._state, self._recorder, self._guard = step, state, recorder, guard
-        self._eager_steps: dict[object, int] = {}
+        self._eager_steps: Counter[object] = Counter()
         self._fixed: dict[object, Batch] = {}
         self._replays: dict[object, Callable[[], object]] = {}
 
@@ -67,8 +68,8 @@ class GraphedStep:
             self._step(batch)
         elif shapes in self._replays:
             self._replay(shapes, batch)
-        elif self._eager_steps.get(shapes, 0) < _EAGER_STEPS_BEFORE_CAPTURE:
-            self._eager_steps[shapes] = self._eager_steps.get(shapes, 0) + 1
+        elif self._eager_steps[shapes] < _EAGER_STEPS_BEFORE_CAPTURE:
+            self._eager_steps[shapes] += 1
             self._fixed[shapes] = batch.copy()
             self._recorder.warm_up(lambda: self._step(batch))
         else:

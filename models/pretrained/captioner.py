@@ -12,6 +12,7 @@ from torch import Tensor
 from models.config import VisionLanguageConfig
 from models.errors import ModelError
 from models.pretrained.hub import check_tokenizer, fetch
+from vfib_fast_paths.guard import first_line
 
 Tokens = tuple[int, ...]
 
@@ -36,7 +37,7 @@ class Captioner:
             )
             processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
         except (OSError, ValueError, RuntimeError, ImportError) as error:
-            cause = str(error).strip().partition("\n")[0]
+            cause = first_line(error)
             raise ModelError(f"{config.model} cannot be loaded ({cause}); {advice}") from None
         if found["missing_keys"] or model.config.is_encoder_decoder or not getattr(processor, "chat_template", None):
             raise ModelError(f"{config.model} is not a trained chat model that reads pictures; {advice}")

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from models.config import PublishedModelConfig, VisionLanguageConfig
 from models.errors import ModelError
+from vfib_fast_paths.guard import first_line
 
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja")
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
@@ -130,7 +131,7 @@ def check_tokenizer(tokenizer: Any, model: Any, name: str) -> None:
 
 
 def _unavailable(config: PublishedModelConfig, error: Exception) -> ModelError:
-    cause = str(error).strip().partition("\n")[0]
+    cause = first_line(error)
     return ModelError(
         f"the {config.kind} {config.model} is not a folder and cannot be fetched ({cause}); "
         f"download it from huggingface.co on another machine and pass {config.flag} FOLDER"

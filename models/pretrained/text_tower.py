@@ -10,6 +10,7 @@ from torch.nn import functional
 from models.blueprint import PublishedModel
 from models.errors import ModelError
 from models.pretrained.hub import check_tokenizer, require_extra
+from vfib_fast_paths.guard import first_line
 
 _PROMPT = "a video of {}"
 _TEXTS_AT_ONCE = 64
@@ -35,7 +36,7 @@ class TextTower:
                 transformers.AutoTokenizer.from_pretrained(published.name, **options) if has_tower else None
             )
         except Exception as error:  # the hub's client and each file format raise their own errors
-            cause = str(error).strip().partition("\n")[0]
+            cause = first_line(error)
             raise ModelError(f"{published.name} cannot be loaded ({cause}); {advice}") from None
         if self._tokenizer is None:
             raise ModelError(f"{published.name} has no trained text tower; {advice}")

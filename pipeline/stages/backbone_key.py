@@ -15,6 +15,7 @@ from pipeline.caching.outputs import Record, stored_outputs
 from pipeline.config.presets import PRESETS
 from pipeline.config.settings import Settings, flag
 from pipeline.errors import PipelineError
+from vfib_fast_paths.guard import first_line
 
 LOCAL_MODEL = "hf/folder"
 """Stands for a Hugging Face model's folder, whose digest is then the revision."""
@@ -80,7 +81,7 @@ class BackboneKey:
         except Exception as error:  # the hub's client raises its HTTP library's own errors
             asked = {key: self.notes[key] for key in ("backbone", "revision")}
             if not (record := self._earlier(lambda record: asked.items() <= record.notes.items())):
-                cause = str(error).strip().partition("\n")[0]
+                cause = first_line(error)
                 raise PipelineError(
                     f"{self.config.backbone} is not a model's folder and cannot be fetched ({cause}); download it "
                     f"from huggingface.co on another machine and pass {flag(self._stream.name, 'backbone')} FOLDER"
