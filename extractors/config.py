@@ -1,4 +1,4 @@
-"""The `[decode]` settings, and those of the streams: `[spatial]`, `[temporal]` and `[audio]`."""
+"""The `[decode]` settings, and those of the streams: `[spatial]`, `[temporal]`, `[audio]` and `[vision]`."""
 
 import re
 from pathlib import Path
@@ -36,6 +36,9 @@ class DecodeConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstri
 class StreamConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
     features: Path | None = None
     """Ready features to use in place of the videos: a folder with a .npy file for each clip, or one HDF5 file."""
+
+    not_settable: ClassVar[tuple[str, ...]] = ()
+    """The fields that have no flag, since they follow from other settings or mean nothing for this stream."""
 
     @property
     def is_asked_for(self) -> bool:
@@ -87,6 +90,11 @@ class BackboneConfig(StreamConfig, frozen=True):
     @property
     def sampling(self) -> ShotSampling | None:
         """How its shots are taken, unless as in the paper."""
+        return None
+
+    @property
+    def picture_limit(self) -> int | None:
+        """How many of a clip's pictures it extracts: the middle ones of that many equal stretches. None: all."""
         return None
 
     @property
@@ -190,3 +198,23 @@ class AudioConfig(BackboneConfig, frozen=True):
         if name and not re.fullmatch("hf/.+", name):
             raise ValueError("choose hf/OWNER/NAME, such as hf/openai/whisper-tiny, or the folder of such a model")
         return name
+
+
+class VisionConfig(BackboneConfig, frozen=True):
+    """The backbone is the vision tower of the model in `[vlm]`."""
+
+    not_settable = ("backbone", "revision", "max_frames", "weights", "size", "interpolation")
+
+    backbone: str = ""
+    size: int = 0
+    max_frames: int = 1
+    store: bool = False
+    """Run the vision tower as a stage for vlm too, as it is for vlm-lora. That pays when several runs share it."""
+
+    @property
+    def is_asked_for(self) -> bool:
+        return bool(self.store or self.features)
+
+    @property
+    def picture_limit(self) -> int | None:
+        return self.max_frames

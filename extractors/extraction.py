@@ -10,7 +10,7 @@ from extractors.backbones.batch_runner import Batch, BatchRunner
 from extractors.stores import hdf5
 from extractors.stores.clip_pictures import ClipPictures
 from extractors.stores.frame_store import FrameStore
-from extractors.stores.views import evenly_spaced
+from extractors.stores.views import evenly_spaced, middles
 from extractors.video.sampling import PictureKind
 
 
@@ -25,11 +25,13 @@ def extract_shard(
     max_steps: int | None = None,
     control: str | None = None,
     only: Collection[str] | None = None,
+    middle_pictures: int | None = None,
 ) -> None:
     """Store a vector for each key frame or shot and, if the backbone gives grids, each clip's maximum (Eq. 7).
 
-    Of a clip with more than `max_pictures`, only that many evenly spaced ones are extracted. `max_steps` is stored for
-    the views. A `control` changes the pictures first, and `only` names the clips to take.
+    Of a clip with more than `max_pictures`, only that many evenly spaced ones are extracted. `middle_pictures` takes
+    the middle ones of that many equal stretches instead. `max_steps` is stored for the views. A `control` changes the
+    pictures first, and `only` names the clips to take.
     """
     with FrameStore(frames) as store, hdf5.create(target, "features") as file:
         entries = store.entries(kind)
@@ -39,8 +41,10 @@ def extract_shard(
         entries["clip"] = np.searchsorted(taken, entries["clip"])
         read = _picture_reader(store, clip_ids, kind, control)
         file.attrs.update({"max_steps": max_steps} if max_steps else {})
-        if max_pictures:
-            by_clip = np.split(entries, np.flatnonzero(np.diff(entries["clip"])) + 1)
+        by_clip = np.split(entries, np.flatnonzero(np.diff(entries["clip"])) + 1)
+        if middle_pictures:
+            entries = np.concatenate([rows[middles(len(rows), middle_pictures)] for rows in by_clip])
+        elif max_pictures:
             entries = np.concatenate([evenly_spaced(rows, max_pictures) for rows in by_clip])
         hdf5.write_names(file, "clip_ids", clip_ids)
         file["counts"] = np.bincount(entries["clip"], minlength=len(clip_ids))
@@ -80,7 +84,9 @@ def _picture_reader(
     return lambda rows: list(map(picture, rows["clip"].tolist(), rows["seconds"]))
 
 
-def estimate_features(runner: BatchRunner, frames: Sequence[Path], *, kind: PictureKind) -> int:
+def estimate_features(
+    runner: BatchRunner, frames: Sequence[Path], *, kind: PictureKind, middle_pictures: int | None = None
+) -> int:
     """The bytes that the features of these stores will take, from the output for a sample.
 
     The guard makes its comparison on that. On a CPU it is one picture, since the other cores wait meanwhile.
@@ -95,5 +101,6 @@ def estimate_features(runner: BatchRunner, frames: Sequence[Path], *, kind: Pict
             sample = sample or read(entries[: 1 if runner.device.type == "cpu" else runner.batch_size])
     if not sample:
         return 0
+    num_pictures = min(num_pictures, num_clips * (middle_pictures or num_pictures))
     (result,) = runner.run([Batch(sample, np.zeros(len(sample), int))])
     return num_pictures * result.vectors[0].nbytes + (0 if result.grids is None else num_clips * result.grids.nbytes)

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Literal, NamedTuple
 
-from extractors.config import AudioConfig, BackboneConfig, SpatialConfig, StreamConfig, TemporalConfig
+from extractors.config import AudioConfig, BackboneConfig, SpatialConfig, StreamConfig, TemporalConfig, VisionConfig
 from extractors.errors import ExtractorError
 from extractors.video.sampling import MAX_SHOTS, PictureKind, TrackKind
 
@@ -70,6 +70,9 @@ TEMPORAL = Stream(
     views={"shots": View("vectors", max_steps=MAX_SHOTS, pad_to_max=True), "timed_shots": View("timed", MAX_SHOTS)},
 )
 AUDIO = Stream(name="audio", source=TrackKind.SOUND, config=AudioConfig, views={"timed_sound": View("timed", 128)})
+VISION = Stream(
+    name="vision", source=PictureKind.KEY_FRAME, config=VisionConfig, views={"picture_tokens": View("vectors", 64)}
+)
 _BUILT_IN = (SPATIAL, TEMPORAL)
 
 
@@ -77,7 +80,7 @@ _BUILT_IN = (SPATIAL, TEMPORAL)
 def all_streams() -> dict[str, Stream]:
     """By name: the built-in streams, then those that installed packages register as entry points.
 
-    A package's own stream named `audio` takes the place of the built-in one.
+    A package's own stream named `audio` or `vision` takes the place of the built-in one.
     """
     streams = {stream.name: stream for stream in _BUILT_IN}
     for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.value):
@@ -89,7 +92,7 @@ def all_streams() -> dict[str, Stream]:
         if problem := _problem_with(stream, list(streams.values())):
             raise ExtractorError(f"{where} {problem}")
         streams[stream.name] = stream
-    return streams if _problem_with(AUDIO, list(streams.values())) else streams | {AUDIO.name: AUDIO}
+    return streams | {each.name: each for each in (AUDIO, VISION) if not _problem_with(each, list(streams.values()))}
 
 
 def _problem_with(stream: object, others: list[Stream]) -> str | None:

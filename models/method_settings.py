@@ -55,16 +55,20 @@ class VisionLanguageConfig(PublishedModelConfig, frozen=True):
     needs_processor = True
 
     model: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
-    """The generative vision-language model of the variant vlm: a Hugging Face name, or a folder."""
+    """The generative vision-language model of the vlm variants: a Hugging Face name, or a folder."""
     revision: str | None = None
     """Its commit, branch or tag. Unset: main, as it was when first fetched."""
     frames: int = Field(default=1, ge=1, le=64)
     """How many key frames it sees: the middle ones of that many equal stretches of the clip."""
     as_video: bool = True
     """Whether several frames are shown as a video, if the model takes one. Otherwise they are pictures in order."""
+    request: str = Field(default="Describe this video in one short sentence.", min_length=1)
+    """What it is asked. A sentence is scored as its reply."""
     candidates: int = Field(default=10, ge=1, le=20)
-    """How many of the best words of grounded-zero-shot it scores again."""
+    """How many words it judges for each blank."""
     weight: float = Field(default=1.0, ge=0, allow_inf_nan=False)
-    """How much of its log-probability of the filled sentence is added to a word's score."""
+    """How much of its log-probability of the filled sentence vlm adds to a word's score."""
+    rank: int = Field(default=8, ge=1)
+    """Rank of the LoRA adapters of vlm-lora, on every linear layer of its language model."""
     max_words: int = Field(default=1, ge=1, le=10)
     """Above 1, it also writes answers of its own, of up to this many words."""

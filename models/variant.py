@@ -123,6 +123,14 @@ class Variant:
         return self._declared("can_use_several_gpus", False)
 
     @property
+    def can_use_several_processes(self) -> bool:
+        return self.learns and self._declared("can_use_several_processes", True)
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        return dict(self._declared("recipe", {}))
+
+    @property
     def settings(self) -> list[type[MethodSettings]]:
         """Its groups of settings besides `[model]` and `[train]`."""
         language_model = [LanguageModelConfig] if self.uses_language_model else []

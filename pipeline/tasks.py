@@ -175,6 +175,10 @@ class ExtractAudio(PipelineTask):
     """The sound track to vectors."""
 
 
+class ExtractVision(PipelineTask):
+    """Key frames to the tokens that a vision-language model reads."""
+
+
 class Transcribe(PipelineTask):
     """Speech to text, for --data-transcribe."""
 

@@ -28,6 +28,14 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _own_kept_files(tmp_path_factory, monkeypatch):
+    """No test finds the embeddings that another has kept, or leaves its own among the user's."""
+    folder = str(tmp_path_factory.mktemp("kept"))
+    monkeypatch.setenv("HF_ASSETS_CACHE", folder)
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", folder)
+
+
 @pytest.fixture
 def user_code(tmp_path, monkeypatch):
     """Writes files into a folder that can be imported from. Python forgets them after the test."""

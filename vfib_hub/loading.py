@@ -8,6 +8,9 @@ import torch
 
 from vfib_hub.files import explaining_failures
 
+CHAT_MODEL = "AutoModelForImageTextToText"
+"""The class of transformers that loads a vision-language model."""
+
 
 def load_model(auto_class: str, folder: Path, **options: Any) -> tuple[Any, set[str]]:
     """The frozen model, by default in float32 on the CPU, and the names of the tensors that its files lack.
@@ -35,6 +38,14 @@ def load(auto_class: str, folder: Path, **options: Any) -> Any:
     """A tokenizer, a processor or a config, by the name of its class in transformers, such as `AutoTokenizer`."""
     with explaining_failures(str(folder)):
         return _auto(auto_class).from_pretrained(folder, trust_remote_code=False, local_files_only=True, **options)
+
+
+def load_chat_processor(folder: Path) -> Any:
+    """That of a vision-language model. It never cuts a picture up, since a key frame is no larger than one tile."""
+    processor = load("AutoProcessor", folder)
+    if getattr(getattr(processor, "image_processor", None), "do_image_splitting", False):
+        processor.image_processor.do_image_splitting = False
+    return processor
 
 
 def _auto(name: str) -> Any:

@@ -29,7 +29,8 @@ from models.methods.variants import find_variant
 from models.metrics.ensemble import MemberAnswers, calibrate
 from models.metrics.evaluation import score
 from models.networks.network import Network, Scores
-from models.pretrained.captioner import CAPTION_TREES, Viewing
+from models.pretrained.captioner import CAPTION_TREES
+from models.pretrained.viewing import Viewing
 from models.questions import Question
 from vfib_fast_paths.bfloat16 import has_bfloat16
 from vfib_fast_paths.guard import Guard

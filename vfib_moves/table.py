@@ -142,6 +142,7 @@ MOVES = {
     "models.learning.devices": Move(
         autocast=f"{_OLD_MODELS}:autocast", scores_in_bfloat16=f"{_OLD_MODELS}:scores_in_bfloat16"
     ),
+    "models.learning.gradients": Move("models.networks.trainable"),
     "models.learning.tensor_files": Move("models.file_format"),
     "models.learning.training": Move(train=f"{_OLD_MODELS}:train", slow_share="visual_rate_factor"),
     "models.methods.base": Move("models.learning.devices", answer_together=f"{_OLD_MODELS}:answer_together"),
@@ -158,6 +159,7 @@ MOVES = {
         evaluate=f"{_OLD_MODELS}:evaluate",
     ),
     "models.networks.language": Move(WatchingEncoder="VideoEncoder"),
+    "models.pretrained.captioner": Move("models.pretrained.viewing"),
     "models.pretrained.hub": Move("vfib_hub.files"),
     "pipeline.config.settings": Move("pipeline.config.sections"),
     "pipeline.report.attention": Move(attention_picture="vfib_moves.old_report:attention_picture"),
@@ -192,10 +194,8 @@ RENAMED: dict[str, dict[str, dict[str, str]]] = {
     "models.learning.tensor_files": {"write_tensors": {"facts": "metadata"}},
     "models.learning.step": {"TrainingStep": {"slow_share": "visual_rate_factor"}},
     "models.methods.base": {"Method": {"can_go_on": "can_start_from_model"}},
-    "models.pretrained.captioner": {
-        "Captioner": {"watch": "read_clip"},
-        "Viewing": {"trees_work": f"{_OLD_MODELS}:trees_work"},
-    },
+    "models.pretrained.captioner": {"Captioner": {"watch": "read_clip"}},
+    "models.pretrained.viewing": {"Viewing": {"trees_work": f"{_OLD_MODELS}:trees_work"}},
     "models.networks.attention": {"SpatialAttention.forward": _STEPS},
     "models.networks.network": {"Standardise.forward": _STEPS},
     "models.networks.pooling": {"GridMean.forward": _STEPS, "FrameLstm.forward": _STEPS},

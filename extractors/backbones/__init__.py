@@ -10,7 +10,8 @@ from extractors.backbones.hugging_face import HuggingFaceBackbone, load_hugging_
 from extractors.backbones.int8 import quantise
 from extractors.backbones.user_backbones import check_output, load_user_backbone
 from extractors.backbones.video_networks import load_torchvision_network
-from extractors.config import BackboneConfig, TemporalConfig
+from extractors.backbones.vision_tower import load_vision_tower
+from extractors.config import BackboneConfig, TemporalConfig, VisionConfig
 from extractors.streams import stream_of
 from extractors.video.sampling import PictureKind
 
@@ -33,6 +34,8 @@ def load_backbone(config: BackboneConfig) -> Backbone:
 
 
 def _load(config: BackboneConfig) -> Backbone:
+    if isinstance(config, VisionConfig):
+        return load_vision_tower(config)
     if config.is_user_code:
         return load_user_backbone(config)
     if config.hugging_face_name:

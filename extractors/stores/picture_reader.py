@@ -7,6 +7,7 @@ import numpy as np
 
 from extractors.stores.clip_pictures import ClipPictures
 from extractors.stores.frame_store import FrameStore
+from extractors.stores.views import middles
 from extractors.video.sampling import PictureKind
 
 
@@ -32,4 +33,4 @@ class PictureReader:
             return []
         with FrameStore(self._shard_of[clip_id]) as store:
             pictures = ClipPictures(store, clip_id, PictureKind.KEY_FRAME, self._control)
-            return [pictures[at] for at in np.unique((2 * np.arange(count) + 1) * len(pictures) // (2 * count))]
+            return [pictures[at] for at in middles(len(pictures), count)]

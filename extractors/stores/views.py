@@ -14,6 +14,11 @@ def evenly_spaced(rows: np.ndarray, count: int) -> np.ndarray:
     return rows if len(rows) <= count else rows[np.linspace(0, len(rows) - 1, count).round().astype(int)]
 
 
+def middles(total: int, count: int) -> np.ndarray:
+    """The places of the middle ones of `count` equal stretches, or all places if there are no more than that."""
+    return np.unique((2 * np.arange(count) + 1) * total // (2 * count))[:total]
+
+
 class ViewReader:
     """Gives every clip an array of the same `shape`, (steps, width), and says how many of its steps are real."""
 

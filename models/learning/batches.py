@@ -9,7 +9,7 @@ from torch import Tensor
 from models.errors import ModelError
 from models.learning.feature_bank import FeatureBank
 from models.networks.components import Text, Views
-from models.networks.network import Network
+from models.networks.trainable import Trainable
 from models.questions import Question
 
 _GPU_WIDTH_STEP = 8
@@ -33,7 +33,7 @@ class _Rows:
 
 
 class Batches:
-    def __init__(self, network: Network, questions: Sequence[Question], bank: FeatureBank) -> None:
+    def __init__(self, network: Trainable, questions: Sequence[Question], bank: FeatureBank) -> None:
         parts: dict[str, list[Tensor]] = defaultdict(list)
         for first in range(0, len(questions), _TOKENISED_AT_ONCE):
             text = network.tokenise(questions[first : first + _TOKENISED_AT_ONCE])

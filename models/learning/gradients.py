@@ -6,14 +6,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from models.learning.devices import mixed_precision, same_random_numbers
-from models.networks.components import Encoder, Steps, Text, Views
-from models.networks.network import Network
+from models.networks.components import Steps, Text, Views
+from models.networks.trainable import Trainable
 
-IGNORED = -100
-"""The label of the padding rows that fill up the last batch. The loss ignores them."""
 LOSS_SCALE = 1024.0
 """Under autocast cuDNN runs an LSTM in float16, even where bfloat16 is asked for. Unscaled, small gradients vanish."""
 _ROWS_TO_COMPARE = 32
@@ -28,6 +25,10 @@ class Batch(NamedTuple):
     def tensors(self) -> list[Tensor]:
         return [*self.text.values(), *(tensor for steps in self.video.values() for tensor in steps), self.labels_B]
 
+    def take(self, rows_B: Tensor) -> "Batch":
+        video = {name: Steps(*(tensor[rows_B] for tensor in steps)) for name, steps in self.video.items()}
+        return Batch({name: value[rows_B] for name, value in self.text.items()}, video, self.labels_B[rows_B])
+
     def copy(self, rows: int | None = None) -> "Batch":
         """A detached copy of the first `rows` rows, or of all rows."""
 
@@ -38,16 +39,11 @@ class Batch(NamedTuple):
         return Batch({name: copied(value) for name, value in self.text.items()}, video, copied(self.labels_B))
 
 
-def losses(network: Network, batch: Batch, *, mixed: bool) -> tuple[Tensor, Tensor]:
-    """The cross-entropy, and the total loss, which adds the encoder's auxiliary loss. Both are summed over rows."""
-    with mixed_precision(batch.labels_B.device, enabled=mixed):
-        scores_BV = network(batch.text, batch.video).scores_BV
-    loss = functional.cross_entropy(scores_BV.float(), batch.labels_B, ignore_index=IGNORED, reduction="sum")
-    encoder = network.encoder
-    return loss, loss + (encoder.side_loss(batch.text, batch.labels_B) if isinstance(encoder, Encoder) else 0.0)
+def losses(network: Trainable, batch: Batch, *, mixed: bool) -> tuple[Tensor, Tensor]:
+    return network.losses(*batch, mixed_precision(batch.labels_B.device, enabled=mixed))
 
 
-def sample_gradients(network: Network, batch: Batch, *, mixed: bool, scale: float = 1.0) -> list[Tensor]:
+def sample_gradients(network: Trainable, batch: Batch, *, mixed: bool, scale: float = 1.0) -> list[Tensor]:
     """Each trainable parameter's gradient from the batch's first rows, without dropout. Has no side effects."""
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     with _without_dropout(network, batch.labels_B.device):
@@ -79,7 +75,7 @@ def unscale_and_clip(gradients: list[Tensor], scale: Tensor, max_norm: float) ->
 
 
 @contextmanager
-def _without_dropout(network: Network, device: torch.device) -> Iterator[None]:
+def _without_dropout(network: Trainable, device: torch.device) -> Iterator[None]:
     """Turn dropout off by switching to eval mode, except for two kinds of module.
 
     The encoder computes its auxiliary loss only in training mode, and cuDNN's LSTMs give gradients only in that mode.

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from models.config import TrainConfig
+from models.learning import processes
 from models.learning.devices import trains_in_bfloat16
 from models.learning.gradients import (
     LOSS_SCALE,
@@ -18,7 +19,7 @@ from models.learning.gradients import (
 )
 from models.learning.graphs import CudaRecorder, GraphedStep
 from models.networks.components import Text, Views
-from models.networks.network import Network
+from models.networks.trainable import Trainable
 from vfib_fast_paths.guard import FastPath, current_guard
 
 MIXED_TRAINING = FastPath("bfloat16 training", "float32", 0.3)
@@ -35,7 +36,7 @@ def one_cycle(progress: float) -> float:
 class TrainingStep:
     def __init__(
         self,
-        network: Network,
+        network: Trainable,
         config: TrainConfig,
         device: torch.device,
         *,
@@ -67,15 +68,23 @@ class TrainingStep:
             self.optimizer = torch.optim.AdamW(groups, weight_decay=config.weight_decay, fused=True, capturable=graphs)
         else:
             self.optimizer = torch.optim.Adagrad(groups, weight_decay=config.weight_decay, foreach=True)
-        self._may_mix = trains_in_bfloat16(network, device)
+        self._may_mix = network.is_plain_torch and trains_in_bfloat16(network, device)
+        self._losses = processes.SharedGradients(network, lambda batch, mixed: losses(network, batch, mixed=mixed))
+        self._batch_size: float | None = None
         in_float16 = device.type == "cuda" and any(isinstance(module, nn.RNNBase) for module in network.modules())
         self._loss_scale = torch.tensor(LOSS_SCALE, device=device) if in_float16 else None
         self._step: Callable[[Batch], None] = self._run
         if graphs:
             self._step = GraphedStep(self._run, self._state, CudaRecorder(device), self._guard)
 
-    def __call__(self, text: Text, video: Views, labels_B: Tensor, progress: float) -> None:
-        """Take one step. `progress` is the fraction of the whole training done at the middle of this step."""
+    def __call__(
+        self, text: Text, video: Views, labels_B: Tensor, progress: float, whole_size: int | None = None
+    ) -> None:
+        """Take one step. `progress` is the fraction of the whole training done at the middle of this step.
+
+        `whole_size` is that of the batch, if this process has only a share of it.
+        """
+        self._batch_size = whole_size and whole_size / processes.count()  # their gradients are averaged
         for rate, peak in zip(self._rates, self._peak_rates, strict=True):
             rate.fill_(peak * one_cycle(progress))
         self._step(Batch(text, video, labels_B))
@@ -84,16 +93,18 @@ class TrainingStep:
         mixed = self._may_mix and self._guard.trusts(MIXED_TRAINING, lambda: self._error_of_mixing(batch))
         scale = self._loss_scale if mixed else None
         self.optimizer.zero_grad(set_to_none=True)
-        loss, total = losses(self._network, batch, mixed=mixed)
+        parts = [batch.take(rows_B) for rows_B in self._network.parts(batch.text) or ()] or [batch]
+        for part in parts:
+            with self._losses.postponed(part is not parts[-1]):
+                loss, total = self._losses.call(part, mixed)
+                ((total if scale is None else total * scale) / (self._batch_size or len(batch.labels_B))).backward()
+            self.loss_sum += loss.detach()
         if scale is None:
-            (total / len(batch.labels_B)).backward()
             nn.utils.clip_grad_norm_(self._parameters, self._config.max_gradient_norm)
         else:
-            (total * scale / len(batch.labels_B)).backward()
             gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
             unscale_and_clip(gradients, scale, self._config.max_gradient_norm)
         self.optimizer.step()
-        self.loss_sum += loss.detach()
 
     def _error_of_mixing(self, batch: Batch) -> float:
         found = sample_gradients(self._network, batch, mixed=True, scale=1 if self._loss_scale is None else LOSS_SCALE)

@@ -3,6 +3,8 @@
 import contextlib
 import math
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,33 +14,42 @@ from models.chunks import random_chunks
 from models.config import TrainConfig
 from models.errors import ModelError
 from models.examples import UNSEEN, Examples
+from models.learning import processes
 from models.learning.batches import Batches
 from models.learning.devices import torch_threads, useful_threads
 from models.learning.feature_bank import FeatureBank
 from models.learning.fit_inputs import Advance, Epoch, FitInputs
-from models.learning.gradients import IGNORED
 from models.learning.scoring import predict
 from models.learning.step import TrainingStep
 from models.learning.tensor_files import NewerFormatError, read_tensors, write_tensors
 from models.methods.variants import find_variant
 from models.metrics.calibration import fit_temperature
 from models.networks.network import Network, Standardise
+from models.networks.trainable import IGNORED, Trainable
 
 _BATCHES_SORTED_TOGETHER = 16
 
 
-def train_in_place(network: Network, inputs: FitInputs, graphs: bool | None = None) -> list[Epoch]:
-    """Leaves the network calibrated, with the weights of its best epoch. Resumes from a checkpoint."""
+def train_in_place(
+    network: Trainable, inputs: FitInputs, graphs: bool | None = None, validate: Callable[[], Epoch] | None = None
+) -> list[Epoch]:
+    """Leaves the network calibrated, with the weights of its best epoch. Resumes from a checkpoint.
+
+    `validate` gives `val_accuracy`, `val_loss` and `temperature`, for what is not a `Network`.
+    """
     device, config, checkpoint = inputs.bank.device, inputs.config, inputs.checkpoint
-    network.to(device)
+    if network.is_plain_torch:
+        network.to(device)
     if graphs is None:  # a language model's code branches on its input, which a graph cannot replay; a user's may too
         built_in = all(
             isinstance(component, str) for component in find_variant(network.blueprint.model.variant).components
         )
-        graphs = device.type == "cuda" and network.blueprint.lm is None and not network.backbones and built_in
+        is_fixed = built_in and network.is_plain_torch and network.blueprint.lm is None and not network.backbones
+        graphs = device.type == "cuda" and is_fixed and processes.count() == 1
     on_device = torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
-    with torch_threads(useful_threads(network, inputs.cores)), on_device:
-        trainer = _Trainer(network, config, inputs.training, inputs.validation, inputs.bank, graphs)
+    with torch_threads(useful_threads(network, inputs.cores) if network.is_plain_torch else inputs.cores), on_device:
+        validate = validate or partial(_validate, network, inputs.validation, inputs.bank)
+        trainer = _Trainer(network, config, inputs.training, validate, inputs.bank, graphs)
         if not (checkpoint and trainer.resume(checkpoint)):
             trainer.start(inputs.start)
         for epoch in trainer.history:
@@ -47,7 +58,7 @@ def train_in_place(network: Network, inputs: FitInputs, graphs: bool | None = No
         while trainer.step and len(trainer.history) <= config.epochs and not _has_stalled(trainer.history, config):
             trainer.run_epoch(inputs.advance)
             inputs.show_epoch(trainer.history[-1])
-            if checkpoint:
+            if checkpoint and processes.is_first():
                 trainer.save(checkpoint)
     network.load_own_state(trainer.best_state)
     network.temperature.fill_(best_epoch(trainer.history)["temperature"])
@@ -67,25 +78,42 @@ def visual_rate_factor(config: TrainConfig, num_blanks: int) -> float:
 
 
 def best_epoch(history: list[Epoch]) -> Epoch:
-    return max(history, key=lambda epoch: (epoch["val_accuracy"], -epoch["val_loss"]))
+    return max(history, key=lambda epoch: (epoch["val_accuracy"] or 0, -epoch["val_loss"]))
 
 
 def _has_stalled(history: list[Epoch], config: TrainConfig) -> bool:
     return bool(config.patience and history[-1]["epoch"] - best_epoch(history)["epoch"] >= config.patience)
 
 
+def _validate(network: Trainable, validation: Examples, bank: FeatureBank) -> Epoch:
+    assert isinstance(network, Network)
+    answers, correct, temperature = network.blueprint.answers, 0, 1.0
+    right: list[Tensor] = []
+    for chunk in random_chunks(validation, len(answers)):
+        scores_BV, labels_B = predict(network, chunk.questions, bank).scores_BV, chunk.labels(answers)
+        temperature = temperature if right else fit_temperature(scores_BV, labels_B)
+        correct += int((scores_BV.argmax(1) == labels_B).sum())
+        right.append(scores_BV.gather(1, labels_B.clamp(min=0)[:, None])[labels_B != UNSEEN])
+    right_B = torch.cat(right)
+    return {
+        "val_accuracy": correct / len(validation.questions),
+        "val_loss": -float(right_B.sum()) / max(1, len(right_B)),
+        "temperature": temperature,
+    }
+
+
 class _Trainer:
     def __init__(
         self,
-        network: Network,
+        network: Trainable,
         config: TrainConfig,
         training: Examples,
-        validation: Examples,
+        validate: Callable[[], Epoch],
         bank: FeatureBank,
         graphs: bool,
     ) -> None:
         self.network, self.config, self.bank = network, config, bank
-        self.training, self.validation = training, validation
+        self.training, self._scores = training, validate
         self.history: list[Epoch] = []
         self.best_state: dict[str, Tensor] = {}
         self.step, self.visual_rate_factor = None, visual_rate_factor(config, len(training.questions))
@@ -107,7 +135,8 @@ class _Trainer:
     def _initialise(self) -> None:
         for parameter in self.network.slow_parameters():  # unscaled, even random weights would tell the clips apart
             parameter.data.mul_(self.visual_rate_factor)
-        for name, (mean, std) in self.bank.statistics(question.clip_id for question in self.training.questions).items():
+        clip_ids = (question.clip_id for question in self.training.questions)
+        for name, (mean, std) in self.bank.statistics(clip_ids).items() if self.network.standardise else ():
             standardise = self.network.standardise[name]
             assert isinstance(standardise, Standardise)
             standardise.mean.copy_(mean)
@@ -118,14 +147,17 @@ class _Trainer:
         done, started = len(self.history) - 1, time.perf_counter()
         torch.manual_seed(self.config.seed * 100_003 + done + 1)  # a seed per epoch makes resuming reproducible
         rows, counts = self._draw_batches()
+        places = processes.own_share(torch.arange(len(rows[0])))
+        if first_place := int(places[0]):  # each process drops out other units
+            torch.manual_seed(torch.initial_seed() + (first_place << 48))
         self.network.train()
         self.step.loss_sum.zero_()
-        for at, (text, video) in enumerate(self.batches.take(rows)):
+        for at, (text, video) in enumerate(self.batches.take([batch[places] for batch in rows])):
             labels_B = self.labels[text["row_B"]]
-            labels_B[counts[at] :] = IGNORED
-            self.step(text, video, labels_B, (done + (at + 0.5) / len(rows)) / self.config.epochs)
+            labels_B[max(0, counts[at] - first_place) :] = IGNORED
+            self.step(text, video, labels_B, (done + (at + 0.5) / len(rows)) / self.config.epochs, len(rows[0]))
             advance(counts[at])
-        loss = float(self.step.loss_sum) / len(self.labels)
+        loss = float(processes.summed(self.step.loss_sum)) / len(self.labels)
         if not math.isfinite(loss):
             raise ModelError(f"the loss became {loss} in epoch {done + 1}; lower --train-learning-rate")
         self._validate(loss, time.perf_counter() - started)
@@ -133,32 +165,25 @@ class _Trainer:
     def _draw_batches(self) -> tuple[list[Tensor], list[int]]:
         """Shuffled batches of row indices, padded to one size, and each batch's number of real rows.
 
-        Rows of similar length share a batch.
+        The rows of a group share a batch or, without groups, rows of similar length do.
         """
         size = min(self.config.batch_size, len(self.labels))
-        pools = torch.randperm(len(self.labels)).split(size * _BATCHES_SORTED_TOGETHER)
-        batches = [rows for pool in pools for rows in pool[self.batches.width_B[pool].argsort(stable=True)].split(size)]
-        batches = [batches[at] for at in torch.randperm(len(batches)).tolist()]
+        if size < processes.count():
+            raise ModelError(f"{processes.count()} processes cannot share a batch of {size}; lower --run-processes")
+        if groups := self.network.groups(self.training.questions):
+            order = [row for at in torch.randperm(len(groups)).tolist() for row in groups[at]]
+            batches = list(torch.tensor(order).split(size))
+        else:
+            pools = torch.randperm(len(self.labels)).split(size * _BATCHES_SORTED_TOGETHER)
+            widths_B = self.batches.width_B
+            batches = [rows for pool in pools for rows in pool[widths_B[pool].argsort(stable=True)].split(size)]
+            batches = [batches[at] for at in torch.randperm(len(batches)).tolist()]
         filled = [torch.cat([rows, rows[:1].expand(size - len(rows))]) for rows in batches]
         return filled, [len(rows) for rows in batches]
 
     def _validate(self, loss: float | None, seconds: float) -> None:
-        answers, correct, temperature = self.network.blueprint.answers, 0, 1.0
-        right: list[Tensor] = []
-        for chunk in random_chunks(self.validation, len(answers)):
-            scores_BV, labels_B = predict(self.network, chunk.questions, self.bank).scores_BV, chunk.labels(answers)
-            temperature = temperature if right else fit_temperature(scores_BV, labels_B)
-            correct += int((scores_BV.argmax(1) == labels_B).sum())
-            right.append(scores_BV.gather(1, labels_B.clamp(min=0)[:, None])[labels_B != UNSEEN])
-        right_B = torch.cat(right)
-        epoch = {
-            "epoch": len(self.history),
-            "loss": loss,
-            "val_accuracy": correct / len(self.validation.questions),
-            "val_loss": -float(right_B.sum()) / max(1, len(right_B)),
-            "temperature": temperature,
-            "seconds": seconds,
-        }
+        scores = processes.as_the_first_has_it(self._scores())
+        epoch = {"epoch": len(self.history), "loss": loss, **scores, "seconds": seconds}
         self.history.append(epoch)
         if best_epoch(self.history) is epoch:
             self.best_state = {name: value.to("cpu", copy=True) for name, value in self.network.own_state().items()}

@@ -1,6 +1,6 @@
 """The interface of a method. The pipeline, combinations and `predict` know a method by nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -42,6 +42,10 @@ class Method:
     """Whether it embeds words with the backbone of its first view, which it then finds in `blueprint.image_text`."""
     can_use_several_gpus: ClassVar[bool] = False
     """Whether a Slurm job should get all of --slurm-gpus for it."""
+    can_use_several_processes: ClassVar[bool] = False
+    """Whether `fit` may be called in each process of a `torch.distributed` group, for --run-processes."""
+    recipe: ClassVar[Mapping[str, Any]] = {}
+    """Its defaults for `[train]`, which take the place of the preset's."""
     can_start_from_model: ClassVar[bool] = False
     """Whether `fit` uses `inputs.start`, for --train-from."""
     calibrated = False
@@ -54,6 +58,10 @@ class Method:
     @classmethod
     def check(cls, blueprint: Blueprint) -> None:
         """Raise `ModelError` for a pretrained model that will not do. Is called before any slow work, with no data."""
+
+    @classmethod
+    def check_device(cls, blueprint: Blueprint, device: torch.device) -> None:
+        """Raise `ModelError` if it will not fit there. Is called before any slow work, on the machine that does it."""
 
     def answer(self, questions: Sequence[Question], bank: FeatureBank) -> Rankings:
         """A ranking for each question. `bank.read(clip_ids)` gives the views of their clips."""

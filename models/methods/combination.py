@@ -140,6 +140,13 @@ def control_of(tree: Tree) -> str | None:
     )
 
 
+def without_video(tree: Tree) -> str:
+    """The same combination of each member's text-only control. Unlike one control, it has the gain of combining too."""
+    if isinstance(tree, Member):
+        return find_variant(tree.name).control or tree.name
+    return f"{tree.rule}({','.join(map(without_video, tree.parts))})"
+
+
 def tree_in(metadata: Mapping[str, Any], names: Sequence[str]) -> Tree:
     """The combination that a model file describes, of members with these names. A plain mean has only its weights."""
     if metadata.get("combination"):

@@ -10,6 +10,7 @@ import torch
 
 from models.blueprint import Blueprint
 from models.errors import ModelError
+from models.learning import processes
 from models.learning.devices import torch_threads
 from models.learning.fit_inputs import Epoch, FitInputs
 from models.methods.base import Method, ask_method
@@ -33,6 +34,8 @@ def fit_method(blueprint: Blueprint, inputs: FitInputs, path: Path) -> list[Epoc
         raise ModelError(f"{name} cannot start from a stored model; leave out --train-from")
     with torch_threads(method.threads(inputs.cores)):
         history = _checked_history(method.fit(inputs), method)
+        if not processes.is_first():
+            return history
         save_methods(path, [method])
         is_users_class = isinstance(find_variant(name).method, type)
         if is_users_class and method.learns and inputs.validation.questions:

@@ -4,7 +4,7 @@ from models.blueprint import Blueprint
 from models.learning.fit_inputs import Epoch, FitInputs
 from models.methods.network_method import NetworkMethod
 from models.networks.grounding import GroundedNetwork
-from models.pretrained.text_tower import TextTower
+from models.pretrained.word_embeddings import WordEmbeddings
 
 
 class Grounded(NetworkMethod):
@@ -16,17 +16,15 @@ class Grounded(NetworkMethod):
 
     @classmethod
     def check(cls, blueprint: Blueprint) -> None:
-        TextTower.of(blueprint)
+        WordEmbeddings(blueprint).check()
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint, GroundedNetwork(blueprint).eval())
 
     def fit(self, inputs: FitInputs) -> list[Epoch]:
         """The answers' embeddings are stored with the weights, so only this needs the text tower."""
-        tower = TextTower.of(self.blueprint)
-        weight = self.blueprint.model.evidence_weight * tower.logit_scale
-        self.network.answers_VD.copy_(weight * tower.embed_words(self.blueprint.answers, inputs.bank.device))
+        vectors_VD = WordEmbeddings(self.blueprint).evidence_vectors(self.blueprint.answers, inputs.bank.device)
+        self.network.answers_VD.copy_(self.blueprint.model.evidence_weight * vectors_VD)
         if inputs.start:  # they were just made, with this run's weight
             inputs.start.pop("answers_VD")
-        del tower
         return super().fit(inputs)

@@ -22,6 +22,7 @@ from models.questions import Question
 
 class NetworkMethod(Method):
     can_start_from_model = True
+    can_use_several_processes = True
     calibrated = True  # training fits the temperature of the best epoch, and keeps it among the weights
 
     def __init__(self, blueprint: Blueprint, network: Network | None = None) -> None:

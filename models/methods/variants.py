@@ -72,6 +72,10 @@ METHOD_VARIANTS = {
     "vlm": Variant(
         "Rescored by a vision-language model, untrained", None, head=None, method="methods.rescoring.Rescoring"
     ),
+    "vlm-lora": Variant("Vision-language model with adapters", None, head=None, method="methods.vlm_lora.VlmLora"),
+    "vlm-lora-text": Variant(
+        "Vision-language model with adapters, without pictures", None, head=None, method="methods.vlm_lora.VlmLoraText"
+    ),
     "grounded": Variant(
         "Language model with adapters, and image-text model",
         "grounding.FrameEncoder",

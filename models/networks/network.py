@@ -1,14 +1,17 @@
 """A variant's components put together: sentence and video vectors summed (Eq. 16), then scored."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from models.blueprint import Blueprint
 from models.methods.variants import find_variant
 from models.networks.components import Encoder, Steps, Text, Views, Visual
+from models.networks.trainable import IGNORED, Trainable
 from models.questions import Question
 from models.variant import load_component, view_of
 
@@ -35,13 +38,11 @@ class Standardise(nn.Module):
         return steps._replace(values_BTD=scaled_BTD.masked_fill_(~steps.real_BT()[..., None], 0))
 
 
-class Network(nn.Module):
-    temperature: Tensor
-
+class Network(Trainable):
     def __init__(self, blueprint: Blueprint) -> None:
-        super().__init__()
-        self.blueprint, variant = blueprint, find_variant(blueprint.model.variant)
-        self.encoder: Encoder | None = load_component(variant.encoder)(blueprint) if variant.encoder else None
+        super().__init__(blueprint)
+        variant = find_variant(blueprint.model.variant)
+        self.encoder = load_component(variant.encoder)(blueprint) if variant.encoder else None
         self.size = self.encoder.size if self.encoder else blueprint.model.joint_size
         # A language model's state has its own size, which the other components then share.
         fitted = blueprint.model_copy(update={"model": blueprint.model.model_copy(update={"joint_size": self.size})})
@@ -53,13 +54,9 @@ class Network(nn.Module):
         attends = any(module.attends for module in self.visual)
         self.w_u = nn.Linear(self.size, blueprint.model.attention_size) if attends else None  # shared, Eq. 8 and 12
         self.head = load_component(variant.head)(fitted) if variant.head else None
-        self.backbones: nn.ModuleDict | None = None
-        """Their tuned stages, which are trained and stored with the network. Its bank runs them."""
-        self.register_buffer("temperature", torch.ones(()))
 
     def tokenise(self, questions: Sequence[Question]) -> Text:
-        text = self.encoder.tokenise(questions) if self.encoder else {"width_B": torch.ones(len(questions)).long()}
-        return text | {"row_B": torch.arange(len(questions))}
+        return super().tokenise(questions) | (self.encoder.tokenise(questions) if self.encoder else {})
 
     def forward(self, text: Text, video: Views) -> Scores:
         video = {name: standardise(video[name]) for name, standardise in self.standardise.items()}
@@ -72,6 +69,15 @@ class Network(nn.Module):
             return Scores(self.head(sum(seen, sentence_BD), text), attention)
         assert self.encoder is not None
         return Scores(self.encoder.score(sentence_BD, seen, text), attention)
+
+    def losses(
+        self, text: Text, video: Views, labels_B: Tensor, precision: AbstractContextManager[object]
+    ) -> tuple[Tensor, Tensor]:
+        """The cross-entropy, to which the second adds the encoder's auxiliary loss."""
+        with precision:
+            scores_BV = self(text, video).scores_BV
+        loss = functional.cross_entropy(scores_BV.float(), labels_B, ignore_index=IGNORED, reduction="sum")
+        return loss, loss + (self.encoder.side_loss(text, labels_B) if isinstance(self.encoder, Encoder) else 0.0)
 
     def look(self, sentence_BD: Tensor, video: Views) -> tuple[list[Tensor], dict[str, Tensor]]:
         """The vector of each visual module, and the attention by view. The views are already standardised."""
@@ -92,15 +98,3 @@ class Network(nn.Module):
         """What is stored: everything but a frozen language model."""
         frozen = self.encoder.frozen_names("encoder.") if self.encoder else set()
         return {name: value for name, value in self.state_dict().items() if name not in frozen}
-
-    def load_own_state(self, state: dict[str, Tensor]) -> None:
-        if state.keys() != self.own_state().keys():
-            raise RuntimeError(f"its tensors are not those of the variant {self.blueprint.model.variant}")
-        self.load_state_dict(state, strict=False)
-
-    def start_from(self, state: dict[str, Tensor]) -> None:
-        """Take the state of the same network with fewer words and answers. The new ones come last in each tensor."""
-        grown = {name: value.clone() for name, value in self.own_state().items()}
-        for name in state.keys() - {"temperature"}:
-            grown[name][tuple(map(slice, state[name].shape))] = state[name]
-        self.load_own_state(grown)

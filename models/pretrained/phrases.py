@@ -4,7 +4,7 @@ import re
 
 import torch
 
-from models.pretrained.captioner import Viewing
+from models.pretrained.viewing import Viewing
 
 _BEAMS = 5
 _TOKENS_PER_WORD = 3

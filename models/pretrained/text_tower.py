@@ -1,6 +1,7 @@
 """The text side of an image-text model such as SigLIP or CLIP. No remote code is ever run."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,22 +18,34 @@ from vfib_hub.files import TOKENIZER, model_folder
 from vfib_hub.loading import load, load_model
 
 BFLOAT16_TEXT = FastPath("bfloat16 for the text tower", "float32", 0.05)
-_PROMPT = "a video of {}"
+WORD_PROMPT = "a video of {}"
 _TEXTS_AT_ONCE = 64
+_ADVICE = (
+    "--spatial-backbone must be a SigLIP or CLIP model, such as hf/google/siglip-base-patch16-224, "
+    "or for shots --temporal-backbone an X-CLIP model"
+)
+
+
+def image_text_model_of(blueprint: Blueprint) -> PublishedModel:
+    """For a method that declares `uses_image_text_model`."""
+    if blueprint.image_text is None:
+        raise ModelError(f"{blueprint.model.variant} embeds words; give it uses_image_text_model = True")
+    return blueprint.image_text
+
+
+def folder_of(published: PublishedModel) -> Path:
+    hub.require_extra()
+    with hub.loading(published.name, _ADVICE):
+        return model_folder(published.name, published.revision, [TOKENIZER])
 
 
 class TextTower:
     def __init__(self, published: PublishedModel) -> None:
-        hub.require_extra()
-        advice = (
-            "--spatial-backbone must be a SigLIP or CLIP model, such as hf/google/siglip-base-patch16-224, "
-            "or for shots --temporal-backbone an X-CLIP model"
-        )
-        with hub.loading(published.name, advice):
-            folder = model_folder(published.name, published.revision, [TOKENIZER])
+        folder = folder_of(published)
+        with hub.loading(published.name, _ADVICE):
             model, missing = load_model("AutoModel", folder)
             if missing or not (hasattr(model, "get_text_features") and hasattr(model, "logit_scale")):
-                raise ModelError(f"{published.name} has no trained text tower; {advice}")
+                raise ModelError(f"{published.name} has no trained text tower; {_ADVICE}")
             self._tokenizer = load("AutoTokenizer", folder)
         hub.check_tokenizer(self._tokenizer, model, published.name)
         del model.vision_model
@@ -42,14 +55,11 @@ class TextTower:
 
     @classmethod
     def of(cls, blueprint: Blueprint) -> "TextTower":
-        """For a method that declares `uses_image_text_model`."""
-        if blueprint.image_text is None:
-            raise ModelError(f"{blueprint.model.variant} embeds words; give it uses_image_text_model = True")
-        return cls(blueprint.image_text)
+        return cls(image_text_model_of(blueprint))
 
     def embed_words(self, words: Sequence[str], device: torch.device) -> Tensor:
         """What a frame that shows each word would look like to the model."""
-        return self.embed([_PROMPT.format(word) for word in words], device)
+        return self.embed([WORD_PROMPT.format(word) for word in words], device)
 
     def embed(self, texts: Sequence[str], device: torch.device) -> Tensor:
         """(texts, D) at unit length, on the CPU."""

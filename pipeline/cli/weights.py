@@ -3,14 +3,18 @@
 import argparse
 from pathlib import Path
 
-from extractors.streams import all_streams
+from extractors.streams import VISION, all_streams
 from extractors.video.sampling import PictureKind
 from pipeline.caching.code_key import module_of
 from pipeline.config.settings import Settings
 from pipeline.work.backbone_key import BackboneKey
 
 USAGE = "VIDEO [--only spatial|temporal] [--labels FILE] [--spatial-weights FILE] [--temporal-weights FILE]"
-_STREAMS = {name: stream.source for name, stream in all_streams().items() if isinstance(stream.source, PictureKind)}
+_STREAMS = {
+    name: stream.source
+    for name, stream in all_streams().items()
+    if isinstance(stream.source, PictureKind) and stream is not VISION
+}
 SETTINGS = ("--run-preset", *(f"--{name}-" for name in _STREAMS))
 
 

@@ -20,6 +20,7 @@ from pipeline.config.settings import (
     add_sections_of_user_methods,
     check_names,
     flag,
+    settable,
 )
 from pipeline.errors import PipelineError
 from pipeline.luigi_internals import DeclaredFlag
@@ -41,7 +42,7 @@ class Option(NamedTuple):
 
 def options() -> Iterator[Option]:
     for section, config in SECTIONS.items():
-        for key, field in config.model_fields.items():
+        for key, field in settable(section).items():
             text = " ".join(_description(config, key).split())
             literals = (kind for kind in (field.annotation, *get_args(field.annotation)) if get_origin(kind) is Literal)
             if choices := [choice for kind in literals for choice in get_args(kind)]:

@@ -41,6 +41,12 @@ PRESETS: dict[str, Values] = {
         "model": {"variant": "grounded"},
         "lm": {"dropout": False},
     },
+    "best": {
+        "spatial": _SIGLIP,
+        "temporal": _SIGLIP,
+        "model": {"variant": "cascade(grounded,vlm-lora)"},
+        "lm": {"dropout": False},
+    },
     "motion": {
         "spatial": _RESNET18,
         "temporal": {"backbone": "flow"},
@@ -67,3 +73,6 @@ LANGUAGE_MODEL_RECIPE: Values = {
     },
 }
 """Takes the place of the preset's recipe for the variants with a language model."""
+
+OVER_RECIPES: dict[str, Values] = {"best": {"train": {"epochs": 1}}}
+"""By preset, the settings that also take the place of a method's own recipe."""

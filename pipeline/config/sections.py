@@ -31,7 +31,7 @@ class RunConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings
     """A name for this run, which `vfib` commands take as --run. It passes to the last run that was given it."""
     cachedir: Path | None = None
     """Where the stages' outputs go; several work folders may share it. Unset: WORKDIR/cache."""
-    preset: Literal["demo", "paper", "authors", "cpu", "grounded", "modern", "motion"] | None = None
+    preset: Literal["demo", "paper", "authors", "cpu", "grounded", "best", "modern", "motion"] | None = None
     """A set of defaults. Unset: demo when no data is named, and paper otherwise."""
     device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """auto, cpu, cuda, cuda:N or mps."""
@@ -39,6 +39,8 @@ class RunConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings
     """Use lower precision and other shortcuts where they agree with plain float32 code. See `vfib doctor`."""
     cores: int | None = Field(default=None, ge=1)
     """CPU cores to use, shared among Luigi's workers. Unset: all that this job was given."""
+    processes: int = Field(default=1, ge=1, le=64)
+    """Train in this many processes on each machine, which share every batch. Each takes a GPU, or part of the cores."""
     force: tuple[str, ...] = ()
     """Redo this stage, such as Train (or several, separated by commas), and whatever consumed it."""
     retry_failed: bool = False
@@ -118,6 +120,8 @@ class SlurmConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrin
     """Partition of the jobs that use a GPU, if it is another."""
     gpus: int = Field(default=1, ge=0)
     """GPUs of a job that uses one. 0 keeps all jobs on the CPU. Only a large vision-language model gets more than 1."""
+    nodes: int = Field(default=1, ge=1)
+    """Nodes of a training job. Each runs --run-processes processes, and has a GPU for each."""
     cores: int = Field(default=8, ge=1)
     """CPU cores of each job."""
     memory_gb: int = Field(default=32, ge=1)

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
+from pydantic.fields import FieldInfo
 
 from extractors import DecodeConfig, SpatialConfig, TemporalConfig
 from extractors.config import StreamConfig
-from extractors.streams import all_streams
+from extractors.streams import VISION, all_streams
 from extractors.video.sampling import SHOT_SIDE
 from manifests import BlanksConfig, DataConfig
 from models import LanguageModelConfig, ModelConfig, TrainConfig, VisionLanguageConfig
@@ -22,7 +23,7 @@ from models.method_settings import MethodSettings, PublishedModelConfig
 from models.methods.combination import is_combination, members_of
 from models.methods.variants import find_variant, is_user_code
 from pipeline.caching.code_key import module_of
-from pipeline.config.presets import LANGUAGE_MODEL_RECIPE, PRESETS, Values
+from pipeline.config.presets import LANGUAGE_MODEL_RECIPE, OVER_RECIPES, PRESETS, Values
 from pipeline.config.sections import EvaluateConfig, RunConfig, SlurmConfig, SweepConfig
 from pipeline.errors import PipelineError
 
@@ -55,7 +56,7 @@ class Settings(BaseModel, frozen=True, extra="allow"):
     @classmethod
     def resolve(cls, **given: Mapping[str, Any]) -> "Settings":
         """For example `Settings.resolve(run={"preset": "cpu"}, train={"epochs": 3})`. Reads no luigi.cfg."""
-        given = {section: dict(values) for section, values in given.items()}  # a config is given whole
+        given = _as_values(given)
         add_sections_of_user_methods(given)
         check_names(given)
         explicit = _with_absolute_paths(_merge(given))
@@ -63,15 +64,18 @@ class Settings(BaseModel, frozen=True, extra="allow"):
         name = explicit["run"].get("preset") or ("paper" if has_data else "demo")
         preset = _merge({"run": {"preset": name, "workdir": Path("work").absolute()}}, PRESETS.get(name, {}))
         chosen = _validate("model", _merge(preset, explicit)["model"])
-        values = _merge(preset, LANGUAGE_MODEL_RECIPE if _uses_language_model(chosen.variant) else {}, explicit)
+        values = _merge(preset, _recipe_of(chosen.variant), OVER_RECIPES.get(name, {}), explicit)
         values["run"]["preset"] = name
         if values["temporal"].get("backbone", "c3d") == "c3d" and values["temporal"].get("weights") != "random":
             values["temporal"]["size"] = explicit["temporal"].get("size", SHOT_SIDE)  # its weights fit no other
+        if all_streams()[VISION.name] is VISION:
+            vlm = _validate("vlm", values["vlm"])
+            values[VISION.name] |= {"backbone": f"hf/{vlm.model}", "revision": vlm.revision, "max_frames": vlm.frames}
         return cls(**{section: _validate(section, values[section]) for section in values}, given=explicit)
 
     def vary(self, **changes: Mapping[str, Any]) -> "Settings":
         """These settings with a few more given."""
-        changes = {section: dict(values) for section, values in changes.items()}
+        changes = _as_values(changes)
         add_sections_of_user_methods(changes)
         check_names(changes)
         return Settings.resolve(**_merge(self.given, {"run": {"workdir": self.run.workdir}}, changes))
@@ -183,11 +187,17 @@ def flag(section: str, key: str) -> str:
     return f"--{section}-{key}".replace("_", "-")
 
 
+def settable(section: str) -> dict[str, FieldInfo]:
+    """The fields of a section that have a flag."""
+    config = SECTIONS[section]
+    return {key: field for key, field in config.model_fields.items() if key not in getattr(config, "not_settable", ())}
+
+
 def check_names(given: Mapping[str, Iterable[str]], source: str = "") -> None:
     for section, keys in given.items():
         if section not in SECTIONS:
             raise PipelineError(f"{source}there is no section [{section}]; {_suggest(section, SECTIONS)}")
-        known = SECTIONS[section].model_fields
+        known = settable(section)
         for key in keys:
             if key not in known:
                 raise PipelineError(f"{source}[{section}] has no setting {key!r}; {_suggest(key, known)}")
@@ -207,12 +217,23 @@ def _validate(section: str, values: Mapping[str, Any]) -> Any:
         raise PipelineError(f"{flag(section, key)} ([{section}] {key}) is {problem['input']!r}: {advice}") from None
 
 
-def _uses_language_model(variant: str) -> bool:
-    return not is_combination(variant) and find_variant(variant).uses_language_model
+def _recipe_of(name: str) -> Values:
+    if is_combination(name):
+        return {}
+    variant = find_variant(name)
+    return _merge(LANGUAGE_MODEL_RECIPE if variant.uses_language_model else {}, {"train": variant.recipe})
+
+
+def _as_values(sections: Mapping[str, Any]) -> Values:
+    """A section may be a whole config."""
+    return {
+        section: {key: value for key, value in dict(values).items() if key not in getattr(values, "not_settable", ())}
+        for section, values in sections.items()
+    }
 
 
 def _differences(config: BaseModel, other: BaseModel | None) -> dict[str, Any]:
-    return {key: value for key, value in config if value != getattr(other, key, None)}
+    return {key: value for key, value in _as_values({"": config})[""].items() if value != getattr(other, key, None)}
 
 
 def _suggest(name: str, known: Iterable[str]) -> str:

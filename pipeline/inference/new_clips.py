@@ -158,6 +158,7 @@ class FeatureMaker:
         limits: dict[str, Any] = {
             "max_pictures": config.step_limit or self._pictures_read(stream),
             "max_steps": config.step_limit,
+            "middle_pictures": config.picture_limit,
         }
         with BatchRunner(self._backbones[stream.name], cores=cores) as runner:
             extract_shard(runner, frames, target, kind=PictureKind(stream.source), advance=advance, **limits)

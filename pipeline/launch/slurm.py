@@ -62,7 +62,11 @@ def _options(settings: Settings, stage: Stage) -> dict[str, Any]:
     config = settings.slurm
     gpus = config.gpus if stage.uses_gpu and settings.run.device != "cpu" else 0
     gpus = gpus if stage.spreads_over_gpus else min(gpus, 1)
+    nodes = config.nodes if stage.trains_in_processes else 1
+    if gpus and stage.trains_in_processes and nodes * settings.run.processes > 1:
+        gpus = settings.run.processes
     options = {
+        "nodes": nodes if nodes > 1 else None,
         "job_name": f"vfib-{stage.name}",
         "partition": (gpus and config.gpu_partition) or config.partition,
         "account": config.account,
@@ -193,7 +197,8 @@ def _sbatch(folder: Path, options: dict[str, Any], calls: list[Job], after: list
         stderr_to_stdout=True,
         wckey=None,
         additional_parameters={"kill-on-invalid-dep": "yes", "requeue": True},
-        srun_args=[f"--cpus-per-task={options['cpus_per_task']}"],  # srun does not inherit it in every Slurm version
+        # srun does not inherit the cores in every Slurm version. A training starts the other nodes' processes itself.
+        srun_args=[f"--cpus-per-task={options['cpus_per_task']}", "--nodes=1", "--ntasks=1"],
     )
     try:
         return [job.job_id for job in executor.submit_array(calls)]

@@ -5,11 +5,11 @@ from pipeline.work.paired import Difference, paired_difference
 
 
 def control_of(result: Result, contents: Contents) -> Result | None:
-    """None if it has none, or if that is not in the report."""
-    wanted = result.metrics.get("control"), result.metrics["mode"]
-    return next(
-        (other for other in contents.results if (other.metrics["variant"], other.metrics["mode"]) == wanted), None
-    )
+    """None if it has none in the report. That of a combination is the same combination of controls, or else one."""
+    by_variant = {
+        each.metrics["variant"]: each for each in contents.results if each.metrics["mode"] == result.metrics["mode"]
+    }
+    return by_variant.get(result.metrics.get("combined_control")) or by_variant.get(result.metrics.get("control"))
 
 
 def gain_of(result: Result, contents: Contents) -> Difference | None:

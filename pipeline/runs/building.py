@@ -24,7 +24,7 @@ def execute(
                 _check_data(run)
             if stage.starts_slow_work and not prepared and not run.complete(stage, part):
                 if any(later.uses_gpu for later in run.stages):
-                    run.context.check_device()
+                    _check_device(run)
                 check_before_slow_work(run)
             elif not stage.quick:
                 results.check_failures(run)
@@ -62,6 +62,12 @@ def _noting_why_it_stops(run: Run, stage: Stage) -> Iterator[None]:
         why = "interrupted" if isinstance(error, KeyboardInterrupt | SystemExit) else describe(error) or repr(error)
         cache_usage.note_state(run, stage, why)
         raise
+
+
+def _check_device(run: Run) -> None:
+    device = run.context.check_device()
+    for stage in run.stages:
+        stage.check_device(device)
 
 
 def _check_data(run: Run) -> None:

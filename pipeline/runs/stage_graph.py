@@ -74,7 +74,7 @@ class StageGraph:
             if path := self.settings.of_stream(stream.name).features:
                 table = ArraysStage(self.context, self.sentences, stream, path)
                 self._features[stream.name] = ImportStage(self.context, table)
-            elif self.settings.of_stream(stream.name).is_asked_for:
+            elif getattr(self.settings.of_stream(stream.name), "backbone", ""):
                 kind = SoundStage if stream.source == TrackKind.SOUND else ExtractStage
                 self._features[stream.name] = kind(self.context, self.decode, stream)
             else:
@@ -165,9 +165,10 @@ class StageGraph:
         return features, self.decode if tunes or any(variant.reads_pictures for variant in variants) else None
 
     def _optional_views(self, variants: Sequence[Variant]) -> list[str]:
-        """Those of a stream that is read anyway, or whose backbone or features the user has named."""
+        """Those of a stream that is read anyway, or that the user has asked for."""
         read = {stream_with_view(view).name for variant in variants for view in variant.views}
-        asked = {name for name in all_streams() if any(map(self.settings.given[name].get, ("backbone", "features")))}
+        named = (name for name in all_streams() if self.settings.given[name].keys() & {"backbone", "features", "store"})
+        asked = {name for name in named if self.settings.of_stream(name).is_asked_for}
         views = (view for variant in variants for view in variant.optional_views if has_view(view))
         return [view for view in views if stream_with_view(view).name in read | asked]
 

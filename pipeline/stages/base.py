@@ -45,6 +45,8 @@ class Stage:
     uses_gpu: bool = False
     spreads_over_gpus: bool = False
     """Whether it has a use for more than one GPU."""
+    trains_in_processes: bool = False
+    """Whether --run-processes and --slurm-nodes apply to it."""
     reads_shots: bool = False
     """Whether it needs the decoded shots, and not only the key frames."""
     quick: ClassVar[bool] = False
@@ -101,6 +103,9 @@ class Stage:
 
     def prepare(self) -> None:
         """Fetch and try the weights that this stage will need, before slow work or a submission."""
+
+    def check_device(self, device: str) -> None:
+        """Raise if its work will not fit this machine, before slow work begins on it."""
 
     def note_use(self) -> None:
         """Tell the cache whatever later runs must know about this run having used the stage, built or cached."""

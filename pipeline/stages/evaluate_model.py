@@ -11,6 +11,7 @@ from models.methods.combination import (
     metadata_of,
     parse,
     with_proposers,
+    without_video,
 )
 from models.methods.variants import find_variant
 from pipeline.caching.atomic_files import digest
@@ -132,6 +133,10 @@ class EvaluateStage(Stage):
             "backbones": {stage.section: stage.made_by for stage in stages},
         } | (metadata_of(self.given.tree) if self.given else {})
 
+    def _combined_control(self) -> dict[str, str]:
+        tree = self.given.tree if self.given else self.tree
+        return {} if isinstance(tree, Member) or not control_of(tree) else {"combined_control": without_video(tree)}
+
     def make(self, draft: Draft) -> None:
         from pipeline.work.scoring import Evaluation, write_scores
         from pipeline.work.stored_answers import HeldOut, reader_of
@@ -145,7 +150,7 @@ class EvaluateStage(Stage):
             held_out=HeldOut(self.blanks.rows(), self.settings.blanks.mode),
             splits=self.settings.evaluate.splits,
             failed={clip_id for stage in video_stages for clip_id in stage.failed_ids()},
-            description=self._description(),
+            description=self._description() | self._combined_control(),
             controls=self.controls.names,
             control_split=self.controls.split,
             silent=next((ids for stage in self.features.values() if (ids := stage.silent_ids()) is not None), None),

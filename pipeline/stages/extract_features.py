@@ -168,6 +168,7 @@ class ExtractStage(FeaturesStage):
 
             def extract(frames: Path, target: Path, only: set[str], advance: Callable[[int], object]) -> dict[str, Any]:
                 options: dict[str, Any] = {"max_steps": self.config.step_limit, "control": self._control, "only": only}
+                options["middle_pictures"] = self.config.picture_limit
                 extract_shard(runner, frames, target, kind=PictureKind(self._kind), advance=advance, **options)
                 return {"device": str(runner.device)}
 
@@ -196,5 +197,7 @@ class ExtractStage(FeaturesStage):
 
         frames = [self.decode.outputs[index] for index in todo]
         whole = [output.folder / FRAMES_FILE for output in frames if not output.damage()]
-        needed = estimate_features(runner, whole, kind=PictureKind(self._kind))
+        needed = estimate_features(
+            runner, whole, kind=PictureKind(self._kind), middle_pictures=self.config.picture_limit
+        )
         machine.check_disk(self.context.cachedir, needed, f"the {self.section} features")

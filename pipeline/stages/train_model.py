@@ -186,6 +186,7 @@ class TrainStage(ModelStage):
         name = settings.model.variant
         variant, self.given, self.variants = find_variant(name), given, [name]
         self.image_text = None
+        self.trains_in_processes = variant.can_use_several_processes
         if variant.uses_image_text_model:
             if not variant.method_class.views:
                 raise PipelineError(f"{name} uses the image-text model of its first view, so it must have views")
@@ -226,6 +227,19 @@ class TrainStage(ModelStage):
                 self.settings.model.tuned_stages, grid="regions" in steps, vector=steps != {"regions"}
             )
 
+    def check_device(self, device: str) -> None:
+        import torch
+
+        from pipeline.work.training_processes import check_gpus
+
+        if self.complete():
+            return
+        if self.trains_in_processes:
+            check_gpus(self.settings)
+        if (variant := find_variant(self.settings.model.variant)).method:
+            with self.context.guarding():
+                variant.method_class.check_device(self.blueprint, torch.device(device))
+
     def ingredients(self) -> dict[str, Any]:
         sentences = self.blanks.manifest
         inputs = {"the blanks": digest([self.blanks.recipe, sentences.notes()["learnt_from"]])}
@@ -250,6 +264,7 @@ class TrainStage(ModelStage):
 
     def make(self, draft: Draft) -> None:
         from pipeline.work.training import Training, train_and_save
+        from pipeline.work.training_processes import num_nodes, train_in_processes
 
         self._fetch_published_models()
         # A checkpoint is only good for the very inputs that it was trained on, and a forced run starts afresh.
@@ -268,7 +283,11 @@ class TrainStage(ModelStage):
             given=self.given,
             checkpoint=checkpoint,
         )
-        with self.context.device() as device, self.context.guarding() as guard:
-            history = train_and_save(self.context, job, device, draft.folder / MODEL_FILE)
+        if self.trains_in_processes and self.settings.run.processes * num_nodes(self.settings) > 1:
+            draft.notes.update(train_in_processes(self.context, job, draft.folder / MODEL_FILE))
+        else:
+            with self.context.device() as device, self.context.guarding() as guard:
+                history = train_and_save(self.context, job, device, draft.folder / MODEL_FILE)
+            draft.notes.update(history=history, device=device, fast_paths=guard.notes())
         self._check_given_is_unchanged()
-        draft.notes.update(history=history, device=device, fast_paths=guard.notes(), failed=self._failed_clips())
+        draft.notes["failed"] = self._failed_clips()

@@ -65,10 +65,10 @@ class Context:
         """For the fast paths of one stage."""
         return guarding(Guard(enabled=self.settings.run.fast_paths))
 
-    def check_device(self) -> None:
+    def check_device(self) -> str:
         """Raise if there is a GPU, or one is asked for, and it cannot be used."""
-        with self.device(wait=False):
-            pass
+        with self.device(wait=False) as device:
+            return device
 
     def progress(self, label: str, total: int, unit: str) -> Progress:
         # Several processes would draw their bars over each other.

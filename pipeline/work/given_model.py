@@ -15,7 +15,7 @@ from models.methods.combination import ENSEMBLE, Combination, tree_in
 from models.methods.variants import find_variant, is_user_code
 from pipeline.caching.atomic_files import file_digest
 from pipeline.config.presets import Values
-from pipeline.config.settings import Settings, flag
+from pipeline.config.settings import Settings, flag, settable
 from pipeline.errors import PipelineError
 from pipeline.work.backbone_key import LOCAL_MODEL, UNKNOWN_BACKBONE
 
@@ -107,7 +107,9 @@ class GivenModel:
             if name not in all_streams() or settings.of_stream(name).features or made["backbone"] == UNKNOWN_BACKBONE:
                 continue
             values["decode"] |= {key: made[key] for key in ("fps", "frames") if key in made}
-            own = values[name] = {key: made[key] for key in made.keys() & all_streams()[name].config.model_fields}
+            own = values[name] = {key: made[key] for key in made.keys() & settable(name)}
+            if "backbone" not in own:  # it follows from the settings of a method
+                continue
             if made["backbone"].startswith("timm/"):
                 own.setdefault("interpolation", "bilinear")
             if made["backbone"] == LOCAL_MODEL:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from manifests.text.blanks import BlankSentence, answer_list
 from models.blueprint import Blueprint
+from models.learning import processes
 from models.learning.fit_inputs import Epoch, FitInputs
 from models.methods.fitting import fit_method
 from models.methods.variants import find_variant
@@ -54,11 +55,14 @@ def train_and_save(context: Context, job: Training, device: str, target: Path) -
     inputs = FitInputs(training=training, validation=validation, bank=bank, config=settings.train, cores=context.cores)
     if not variant.learns:
         return fit_method(blueprint, inputs, target)
+    inputs = replace(inputs, checkpoint=job.checkpoint, start=start)
+    if not processes.is_first():
+        return fit_method(blueprint, inputs, target)
     with (
         context.progress(job.label, settings.train.epochs * len(training.questions), "blanks") as progress,
         epoch_log(job.label, settings.train.epochs, settings.run.workdir, job.checkpoint.parent.name) as show_epoch,
     ):
         inputs = replace(inputs, advance=progress.advance, skip=progress.skip, show_epoch=show_epoch)
-        history = fit_method(blueprint, replace(inputs, checkpoint=job.checkpoint, start=start), target)
+        history = fit_method(blueprint, inputs, target)
         progress.skip(progress.remaining)  # a method need not report its progress
     return history

@@ -56,15 +56,24 @@ def write_vision_language_model(folder, kind="SmolVLM", window=64):
         parts = {"image_processor": transformers.Gemma3ImageProcessor(size=SQUARE), "image_seq_length": 4}
     else:
         picture = "<|vision_start|><|image_pad|><|vision_end|>"
-        config = transformers.Qwen2VLConfig(
+        vision = {"depth": 1, "hidden_size": 16, "num_heads": 2}
+        if kind == "Qwen3VL":
+            text["head_dim"] = 8
+            vision |= {
+                "out_hidden_size": 16,
+                "intermediate_size": 32,
+                "patch_size": 14,
+                "deepstack_visual_indexes": [0],
+            }
+        config = getattr(transformers, f"{kind}Config")(
             text_config=text | {"rope_parameters": {"rope_type": "default", "mrope_section": [2, 1, 1]}},
-            vision_config={"depth": 1, "embed_dim": 16, "hidden_size": 16, "num_heads": 2},
+            vision_config=vision | ({"embed_dim": 16} if kind == "Qwen2VL" else {}),
             image_token_id=number("<|image_pad|>"),
             video_token_id=number("<|video_pad|>"),
             vision_start_token_id=number("<|vision_start|>"),
         )
         parts = {"image_processor": transformers.Qwen2VLImageProcessor(min_pixels=56**2, max_pixels=112**2)}
-        parts["video_processor"] = transformers.Qwen2VLVideoProcessor()
+        parts["video_processor"] = getattr(transformers, f"{kind}VideoProcessor")()
     torch.manual_seed(0)
     getattr(transformers, f"{kind}ForConditionalGeneration")(config).save_pretrained(folder)
     template = _TEMPLATE.replace("IMAGE", picture)
@@ -72,3 +81,17 @@ def write_vision_language_model(folder, kind="SmolVLM", window=64):
         folder
     )
     return folder
+
+
+@torch.no_grad()
+def plain_log_probability(folder, pictures, caption, request="Describe this video in one short sentence."):
+    """One pass over pictures, prompt and caption."""
+    model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    processor.image_processor.do_image_splitting = False
+    content = [{"type": "image"}] * len(pictures) + [{"type": "text", "text": request}]
+    prompt = processor.apply_chat_template([{"role": "user", "content": content}])
+    shown = {"images": [list(pictures)]} if len(pictures) else {}
+    inputs = processor(text=[f"{prompt} {caption}"], **shown, return_tensors="pt")
+    count = len(processor.tokenizer(f" {caption}").input_ids)
+    return float(model(**inputs).logits[0, -count - 1 : -1].log_softmax(1).gather(1, inputs.input_ids.T[-count:]).sum())

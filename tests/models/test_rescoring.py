@@ -7,7 +7,6 @@ import weakref
 import numpy as np
 import pytest
 import torch
-import transformers
 
 from models import Blueprint, FeatureBank, LanguageModelConfig, ModelConfig, ModelError, Question, VisionLanguageConfig
 from models.blueprint import PublishedModel
@@ -15,15 +14,16 @@ from models.examples import Examples
 from models.methods.model_file import build_method
 from models.metrics.evaluation import evaluate
 from models.pretrained import captioner, chat_model
-from models.pretrained.captioner import Captioner, Viewing
+from models.pretrained.captioner import Captioner
 from models.pretrained.phrases import write_phrases
+from models.pretrained.viewing import Viewing
 from models.questions import ask
 from pipeline import Predictor
 from pipeline.runs.run import Run
 from tests.helpers.networks import ANSWERS, ArraySource
 from tests.helpers.pretend_gpu import pretend_gpu
 from tests.helpers.project import vfib
-from tests.helpers.vision_language_model import write_vision_language_model
+from tests.helpers.vision_language_model import plain_log_probability, write_vision_language_model
 from vfib_fast_paths.guard import Guard, guarding
 
 CPU = torch.device("cpu")
@@ -58,19 +58,6 @@ def bank():
     )
 
 
-@torch.no_grad()
-def plain_log_probability(folder, pictures, caption, request="Describe this video in one short sentence."):
-    """One pass over pictures, prompt and caption."""
-    model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
-    processor = transformers.AutoProcessor.from_pretrained(folder)
-    processor.image_processor.do_image_splitting = False
-    content = [{"type": "image"}] * len(pictures) + [{"type": "text", "text": request}]
-    prompt = processor.apply_chat_template([{"role": "user", "content": content}])
-    inputs = processor(text=[f"{prompt} {caption}"], images=[list(pictures)], return_tensors="pt")
-    count = len(processor.tokenizer(f" {caption}").input_ids)
-    return float(model(**inputs).logits[0, -count - 1 : -1].log_softmax(1).gather(1, inputs.input_ids.T[-count:]).sum())
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["SmolVLM", "Llava", "Qwen2VL"])
 def test_captions_read_as_a_tree_score_as_each_does_in_a_plain_pass(kind, tmp_path, monkeypatch):
@@ -78,7 +65,7 @@ def test_captions_read_as_a_tree_score_as_each_does_in_a_plain_pass(kind, tmp_pa
     expected = pytest.approx([plain_log_probability(folder, PICTURES["a"], text) for text in CAPTIONS], abs=2e-3)
     viewing = Captioner(VisionLanguageConfig(model=str(folder))).read_clip(PICTURES["a"], "", CPU)
     assert (viewing.in_trees, viewing.log_probabilities(CAPTIONS)) == (True, expected)
-    monkeypatch.setattr(captioner, "_TOKENS_AT_ONCE", 5)
+    monkeypatch.setattr("models.pretrained.viewing._TOKENS_AT_ONCE", 5)
     assert viewing.log_probabilities(CAPTIONS) == expected
     viewing.in_trees = False
     assert viewing.log_probabilities(CAPTIONS) == expected

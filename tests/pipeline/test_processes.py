@@ -1,0 +1,74 @@
+"""Training in several processes gives the weights of one."""
+
+import signal
+import subprocess
+
+import psutil
+import pytest
+import torch
+
+from models.learning.tensor_files import read_tensors
+from pipeline.launch import slurm
+from pipeline.runs.run import Run
+from tests.helpers.pretend_gpu import pretend_gpu
+from tests.helpers.programs import wait_until
+from tests.helpers.text_project import TextProject
+
+EXACT = {"model_dropout": 0, "train_batch_size": 25, "train_learning_rate": 0.002}
+"""No process draws another's dropout. A batch does not divide evenly, and the last one is short."""
+
+
+def weights(project):
+    newest = max(project.stored("Train", "model.safetensors"), key=lambda path: path.stat().st_mtime_ns)
+    return read_tensors(newest)[0]["0"]
+
+
+def trainers_of(process):
+    found = (each for each in psutil.Process(process.pid).children(recursive=True) if "-u" in each.cmdline())
+    return sorted(found, key=lambda each: each.pid)
+
+
+@pytest.mark.slow
+def test_two_processes_end_with_the_weights_of_one_also_after_one_is_killed(tmp_path, capsys):
+    alone, shared = TextProject(tmp_path / "alone"), TextProject(tmp_path / "shared")
+    settings = EXACT | {"train_epochs": 20}
+    alone.run("Train", **settings)
+    command = shared.command("Train", **settings, run_processes=2)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+        wait_until(lambda: shared.stored("Train", "checkpoint*"), "the first epoch")
+        trainers_of(run)[1].send_signal(signal.SIGKILL)
+        assert "a training process has stopped" in run.communicate()[1]
+    assert (run.returncode > 0, shared.stored("Train", "record.json")) == (True, [])
+    capsys.readouterr()
+    shared.run("Train", **settings, run_processes=2)
+    said = capsys.readouterr().err
+    assert ("resuming" in said, "2 processes, on CPUs" in said, said.count("epoch 20/20")) == (True, True, 1)
+    torch.testing.assert_close(weights(shared), weights(alone), atol=1e-4, rtol=1e-3)
+    assert not shared.run("Train", **settings)
+
+
+@pytest.mark.slow
+def test_a_vision_language_model_trains_in_two_processes_as_in_one(smolvlm, fresh):
+    settings = EXACT | {"model_variant": "vlm-lora", "vlm_model": smolvlm, "train_batch_size": 7, "train_epochs": 1}
+    fresh.run("Train", **settings)
+    expected = weights(fresh)
+    assert any(value.any() for name, value in expected.items() if "lora_B" in name)
+    fresh.run("Train", **settings, run_processes=2, run_force="Train")
+    torch.testing.assert_close(weights(fresh), expected, atol=2e-4, rtol=1e-3)
+
+
+def test_only_a_training_asks_slurm_for_nodes_and_for_a_gpu_for_each_process(fresh):
+    settings = fresh.settings(run_device="auto", run_processes=4, slurm_nodes=3)
+    options = {group.stage.name: group.options for group in slurm.groups(Run(settings, "Evaluate"))}
+    assert (options["Train"]["nodes"], options["Train"]["gres"]) == (3, "gpu:4")
+    assert {(each.get("nodes"), each.get("gres")) for name, each in options.items() if name != "Train"} == {
+        (None, "gpu:1"),
+        (None, None),
+    }
+
+
+def test_more_processes_than_gpus_are_refused_before_any_work(fresh, capsys):
+    with pretend_gpu(count=2):
+        assert not fresh.tries("Train", run_device="auto", run_processes=3)
+    assert "--run-processes is 3, but --run-device auto has 2 GPU(s)" in capsys.readouterr().err
+    assert not fresh.stored("DecodeClips", "record.json")
