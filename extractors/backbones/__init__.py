@@ -18,15 +18,18 @@ from extractors.video.sampling import PictureKind
 __all__ = ["Backbone", "Features", "ImageBackbone", "load_backbone"]
 
 
-def load_backbone(config: BackboneConfig) -> Backbone:
-    """The backbone of a stream, on the CPU, in float32. Downloads its weights if need be."""
+def load_backbone(config: BackboneConfig, *, before_slow_work: bool = True) -> Backbone:
+    """The backbone of a stream, on the CPU, in float32. Downloads its weights if need be.
+
+    A published image model is tried on made-up pictures only `before_slow_work`.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # for `weights = random`
         backbone = _load(config)
     if stream_of(config).source == PictureKind.SHOT and isinstance(backbone, ImageBackbone | HuggingFaceBackbone):
         backbone = PooledShots(backbone)
     backbone.eval().requires_grad_(False)
-    if config.is_user_code or config.hugging_face_name or config.sampling:
+    if config.is_user_code or config.sampling or (config.hugging_face_name and before_slow_work):
         check_output(backbone, config)
     if config.int8:
         quantise(backbone, config)

@@ -1,5 +1,6 @@
-"""Answers with no training: a language model proposes words, and an image-text model says which are in the clip."""
+"""Answers with no training: a language model says which words fit, and an image-text model which are in the clip."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,22 +12,38 @@ from torch.nn import functional
 
 from models.blueprint import Blueprint
 from models.learning.feature_bank import FeatureBank
-from models.learning.fit_inputs import Advance
+from models.learning.fit_inputs import Advance, FitInputs
 from models.learning.scoring import predict_at_once
 from models.methods.base import Method
 from models.methods.rankings import Rankings, fold
 from models.networks.language import ZeroShotEncoder
 from models.networks.network import Network
-from models.pretrained.text_tower import TextTower
+from models.pretrained import hub
+from models.pretrained.kept import KeptFile
+from models.pretrained.word_embeddings import WordEmbeddings
 from models.questions import Question, fill_in_order
 
 CANDIDATES = 20
-"""How many of the language model's best words are looked for in the clip. Each costs a pass of the text tower."""
+"""Without a list of answers, how many of the language model's best words are looked for beside the visible ones."""
+_WORDS_KEPT = 100
 _QUESTIONS_AT_ONCE = 1024
+_VISIBLE = (
+    *("A photo of a _.", "A photo of some _.", "The _ runs across the field.", "A young _ smiles at the camera."),
+    *("She picks up a _ from the table.", "He drives a _.", "They are standing in the _.", "A man is eating _."),
+    *("A man is _ outside.", "A woman is _ something in the kitchen.", "The boy is playing _.", "He wears a _ shirt."),
+)
+"""The language model's best words for these sentences are things, people, places, actions and colours."""
+_VISIBLE_FOR_EACH = 80
+_EMPTY_WORDS = frozenset(
+    """a an the this that there it is are was be being in on of at some someone somebody something we you i can see
+    sees seen show shows shown appears video clip scene picture image frame screen here""".split()  # noqa: SIM905
+)
+_SHARE_OF_AN_EMPTY_SENTENCE = 0.2
+"""For "Someone is _____." a language model knows only idioms, such as "watching". Its grammar still counts."""
 
 
 class _Proposal(NamedTuple):
-    words: list[str]
+    words: Sequence[str]
     scores: Tensor
     """The log-probability of each word and, last, that of all the others together."""
 
@@ -34,7 +51,8 @@ class _Proposal(NamedTuple):
 class GroundedZeroShot(Method):
     """score = log P(word | sentence) + weight * mean over key frames of cos(frame, "a video of WORD").
 
-    The words are the training answers or, where there are none, all that the language model has one token for.
+    The words are the training answers or, where there are none, all that the language model has one token for. Of
+    those, only the best for the sentence and some hundred visible ones are looked for in the clip.
     """
 
     views = ("frames",)
@@ -45,29 +63,32 @@ class GroundedZeroShot(Method):
 
     @classmethod
     def check(cls, blueprint: Blueprint) -> None:
-        TextTower.of(blueprint)
+        WordEmbeddings(blueprint).check()
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         model = blueprint.model.model_copy(update={"variant": "lm-zero-shot"})
         self._network = Network(blueprint.model_copy(update={"model": model}))
         assert isinstance(self._network.encoder, ZeroShotEncoder)
-        self._encoder = self._network.encoder
-        self._own_words = blueprint.answers or tuple(self._encoder.whole_words())
+        self._encoder, self._embeddings = self._network.encoder, WordEmbeddings(blueprint)
         self._words: tuple[str, ...] = ()
-        self._proposals: dict[tuple[tuple[str, ...], int, str, int], _Proposal] = {}
-        """Kept, since the shuffled videos ask the same sentences again."""
-        self._embeddings: dict[str, Tensor] = {}
+        self._proposals: dict[tuple[tuple[str, ...], int, str], _Proposal] = {}
+        """Kept for a while, since the shuffled videos ask the same sentences again."""
 
     @cached_property
-    def _tower(self) -> TextTower:
-        return TextTower.of(self.blueprint)
+    def _own_words(self) -> tuple[str, ...]:
+        return self.blueprint.answers or tuple(self._encoder.whole_words())
+
+    def fit(self, inputs: FitInputs) -> None:
+        """Nothing is learnt. The answers are embedded now, so that every job that answers finds them in the model."""
+        if self.blueprint.answers:
+            self._embeddings.evidence_vectors(self.blueprint.answers, inputs.bank.device)
 
     def answer(self, questions: Sequence[Question], bank: FeatureBank) -> Rankings:
         return self.answer_with_progress(questions, bank, lambda count: None)
 
     def answer_with_progress(self, questions: Sequence[Question], bank: FeatureBank, advance: Advance) -> Rankings:
-        return self._rank(questions, bank, self._own_words, CANDIDATES, advance)
+        return self._rank(questions, bank, self._own_words, _WORDS_KEPT, advance)
 
     def choose(self, questions: Sequence[Question], bank: FeatureBank, choices: Sequence[str]) -> Rankings:
         words = tuple(dict.fromkeys(map(fold, choices)))
@@ -75,11 +96,12 @@ class GroundedZeroShot(Method):
 
     def state(self) -> dict[str, Any]:
         """With the words that it has embedded so far, which a saved model need not embed again."""
-        embeddings = {"embeddings": torch.stack(list(self._embeddings.values()))} if self._embeddings else {}
-        return self._network.own_state() | embeddings | {"embedded": list(self._embeddings)}
+        known = self._embeddings.known
+        embeddings = {"embeddings": torch.stack(list(known.values()))} if known else {}
+        return self._network.own_state() | embeddings | {"embedded": list(known)}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self._embeddings = dict(zip(state.pop("embedded"), state.pop("embeddings", ()), strict=True))
+        self._embeddings.known = dict(zip(state.pop("embedded"), state.pop("embeddings", ()), strict=True))
         self._network.load_own_state(state)  # refuses another language model
 
     def _rank(
@@ -107,39 +129,65 @@ class GroundedZeroShot(Method):
     def _answer_at_once(
         self, questions: Sequence[Question], bank: FeatureBank, count: int
     ) -> list[tuple[dict[str, float], Tensor]]:
-        """For each question the words' probabilities, and how much each key frame speaks for the best of them."""
-        proposals = self._propose(questions, bank, count)
-        self._embed([word for proposal in proposals for word in proposal.words], bank.device)
+        """For each question its best words' probabilities, and how much each key frame speaks for the first."""
+        proposals = self._propose(questions, bank.device)
+        numbers = {word: at for at, word in enumerate(dict.fromkeys(w for each in proposals for w in each.words))}
+        vectors_VD = self.blueprint.model.evidence_weight * self._embeddings.evidence_vectors(
+            list(numbers), bank.device
+        )
         view = bank.read(question.clip_id for question in questions)[self.views[0]]
-        frames_BTD = functional.normalize(view.values_BTD.float().cpu(), dim=2)
-        weight, blanks = self.blueprint.model.evidence_weight * self._tower.logit_scale, []
+        frames_BTD, blanks = functional.normalize(view.values_BTD.float().cpu(), dim=2), []
         for (words, prior), frames_TD, real in zip(proposals, frames_BTD, view.counts_B.tolist(), strict=True):
-            evidence_KT = weight * torch.stack([self._embeddings[word] for word in words]) @ frames_TD[:real].T
+            evidence_KT = (vectors_VD @ frames_TD[:real].T)[[numbers[word] for word in words]]
             evidence_K = evidence_KT.sum(1) / max(1, real)  # none in a clip without features
             # The words that were not looked for are taken to be as visible as the average candidate.
             probabilities_K = (prior + functional.pad(evidence_K - evidence_K.mean(), (0, 1))).softmax(0)[:-1]
-            weights_T = functional.pad(evidence_KT[probabilities_K.argmax()].softmax(0), (0, len(frames_TD) - real))
-            blanks.append((dict(zip(words, probabilities_K.tolist(), strict=True)), weights_T))
+            best_K, places_K = probabilities_K.topk(min(count, len(words)))
+            weights_T = functional.pad(evidence_KT[places_K[0]].softmax(0), (0, len(frames_TD) - real))
+            blanks.append(
+                ({words[at]: each for at, each in zip(places_K.tolist(), best_K.tolist(), strict=True)}, weights_T)
+            )
         return blanks
 
-    def _propose(self, questions: Sequence[Question], bank: FeatureBank, count: int) -> list[_Proposal]:
-        keys = [(question.pieces, question.target, question.context, count) for question in questions]
+    def _propose(self, questions: Sequence[Question], device: torch.device) -> list[_Proposal]:
+        keys = [(question.pieces, question.target, question.context) for question in questions]
+        if len(self._proposals) > 4 * _QUESTIONS_AT_ONCE:
+            self._proposals = {}
         if new := {key: question for key, question in zip(keys, questions, strict=True) if key not in self._proposals}:
-            asked = list(new.values())
-            no_video = FeatureBank({}, (question.clip_id for question in asked), str(bank.device))
-            scores_BV = predict_at_once(self._network.to(bank.device), asked, no_video).scores_BV
-            best_BK, numbers_BK = scores_BV.topk(min(count, len(self._words)))
-            others_B1 = scores_BV.scatter(1, numbers_BK, -torch.inf).logsumexp(1, keepdim=True)
-            for key, numbers, scores in zip(new, numbers_BK.tolist(), torch.cat([best_BK, others_B1], 1), strict=True):
-                self._proposals[key] = _Proposal([self._words[number] for number in numbers], scores)
+            is_open = not self.blueprint.answers and self._words is vars(self).get("_own_words")
+            visible = self._visible(device) if is_open else []
+            for (key, question), scores_V in zip(new.items(), self._priors(list(new.values()), device), strict=True):
+                scores_V = (scores_V * _SHARE_OF_AN_EMPTY_SENTENCE).log_softmax(0) if _is_empty(question) else scores_V
+                if is_open:
+                    places = list({*visible, *scores_V.topk(min(CANDIDATES, len(scores_V))).indices.tolist()})
+                    others = scores_V.index_fill(0, torch.tensor(places), -torch.inf).logsumexp(0, keepdim=True)
+                    proposal = _Proposal([self._words[at] for at in places], torch.cat([scores_V[places], others]))
+                else:
+                    proposal = _Proposal(self._words, functional.pad(scores_V, (0, 1), value=-torch.inf))
+                self._proposals[key] = proposal
         return [self._proposals[key] for key in keys]
 
-    def _embed(self, words: Sequence[str], device: torch.device) -> None:
-        if new := [word for word in dict.fromkeys(words) if word not in self._embeddings]:
-            self._embeddings |= zip(new, self._tower.embed_words(new, device), strict=True)
+    def _priors(self, questions: Sequence[Question], device: torch.device) -> Tensor:
+        no_video = FeatureBank({}, (question.clip_id for question in questions), str(device))
+        return predict_at_once(self._network.to(device), questions, no_video).scores_BV
+
+    def _visible(self, device: torch.device) -> list[int]:
+        """Their places among all the language model's words."""
+        assert self.blueprint.lm is not None
+        file = KeptFile(hub.fetch(self.blueprint.lm), _VISIBLE, _VISIBLE_FOR_EACH, len(self._words))
+        if not (places := file.read()[1].get("places")):
+            scores_BV = self._priors([Question(tuple(sentence.split("_"))) for sentence in _VISIBLE], device)
+            places = scores_BV.topk(min(_VISIBLE_FOR_EACH, len(self._words))).indices.unique().tolist()
+            file.write({}, places=places)
+        return places
 
 
 class ShotsZeroShot(GroundedZeroShot):
     """The same with the shots in place of the key frames, for a video-text model such as X-CLIP."""
 
     views = ("shots",)
+
+
+def _is_empty(question: Question) -> bool:
+    """Whether the sentence is an English template that says nothing about its clip."""
+    return not question.context and _EMPTY_WORDS.issuperset(re.findall(r"\w+", " ".join(question.pieces).lower()))

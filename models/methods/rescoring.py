@@ -1,6 +1,5 @@
 """Answers with no training: a vision-language model judges the sentence with each of the best words written in."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -10,27 +9,33 @@ import torch
 
 from models.blueprint import Blueprint
 from models.learning.feature_bank import FeatureBank
-from models.learning.fit_inputs import Advance
+from models.learning.fit_inputs import Advance, FitInputs
 from models.method_settings import VisionLanguageConfig
+from models.methods import filled_sentences as sentences
 from models.methods.base import Method
 from models.methods.grounded_zero_shot import GroundedZeroShot
-from models.methods.rankings import Candidates, Rankings, fold
-from models.pretrained.captioner import Captioner, Viewing
-from models.pretrained.chat_model import outline_chat_model
-from models.pretrained.phrases import write_phrases
-from models.pretrained.prompts import make_prompt
-from models.questions import Question, rows_by_sentence
+from models.methods.rankings import Candidates, Rankings
+from models.pretrained.captioner import Captioner
+from models.pretrained.chat_model import check_memory, check_takes_stored_tokens, outline_chat_model
+from models.pretrained.next_words import NextWords
+from models.pretrained.viewing import Viewing
+from models.questions import Question
 
-_BLANK = "\0"
+Blank = dict[str, float]
+"""Words with their probabilities so far, the best first."""
+_ALL = 1 << 20
+_LEAST_PROBABILITY = 1e-12
 
 
 class Rescoring(Method):
     """score = the score of `grounded-zero-shot` + weight * log P(the filled sentence | key frames).
 
-    Phrases that the model writes itself have no grounded score, so with those the second term decides alone.
+    It judges the words that lead by the same sum when the model reads only up to the blank, so a word of its own can
+    enter. Phrases that it writes have no grounded score, so with those the second term decides alone.
     """
 
     views = ("frames",)
+    optional_views = (sentences.PICTURE_TOKENS,)
     reads_pictures = True
     learns = False
     text_only_control = "lm-zero-shot"
@@ -44,6 +49,10 @@ class Rescoring(Method):
         GroundedZeroShot.check(blueprint)
         outline_chat_model(blueprint.settings_of(VisionLanguageConfig))
 
+    @classmethod
+    def check_device(cls, blueprint: Blueprint, device: torch.device) -> None:
+        check_memory(blueprint.settings_of(VisionLanguageConfig), device)
+
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self._config, self._grounded = blueprint.settings_of(VisionLanguageConfig), GroundedZeroShot(blueprint)
@@ -52,14 +61,17 @@ class Rescoring(Method):
     def _captioner(self) -> Captioner:
         return Captioner(self._config)
 
+    def fit(self, inputs: FitInputs) -> None:
+        if sentences.PICTURE_TOKENS in self.blueprint.widths:
+            check_takes_stored_tokens(self._config, self._captioner.empty_model)
+        self._grounded.fit(inputs)
+
     def answer(self, questions: Sequence[Question], bank: FeatureBank) -> Rankings:
         return self.answer_with_progress(questions, bank, lambda count: None)
 
     def answer_with_progress(self, questions: Sequence[Question], bank: FeatureBank, advance: Advance) -> Rankings:
         grounded = self._grounded.answer(questions, bank)
-        judged = self._judge_all(
-            questions, bank, grounded.top(self._config.candidates), self._config.max_words, advance
-        )
+        judged = self._judge_all(questions, bank, grounded.top(_ALL), advance, writes=True)
         return replace(judged, attention=grounded.attention)
 
     def choose(self, questions: Sequence[Question], bank: FeatureBank, choices: Sequence[str]) -> Rankings:
@@ -76,60 +88,54 @@ class Rescoring(Method):
     def load_state(self, state: dict[str, Any]) -> None:
         self._grounded.load_state(state)
 
+    @torch.no_grad()
     def _judge_all(
         self,
         questions: Sequence[Question],
         bank: FeatureBank,
-        blanks: list[dict[str, float]],
-        max_words: int = 1,
+        blanks: list[Blank],
         advance: Advance = lambda count: None,
+        *,
+        writes: bool = False,
     ) -> Rankings:
-        """`blanks` has each blank's words with their probabilities so far, the best first."""
-        sides = self._sides(questions, [next(iter(blank)) for blank in blanks])
-        rows_by_clip = defaultdict(list)
-        for row, question in enumerate(questions):
-            rows_by_clip[question.clip_id, question.context].append(row)
-        for (clip_id, context), rows in rows_by_clip.items():
-            if pictures := bank.pictures(clip_id, self._config.frames):  # a failed clip keeps its answers
-                viewing = self._captioner.read_clip(pictures, context, bank.device)
-                judged = self._judge(viewing, [sides[row] for row in rows], [blanks[row] for row in rows], max_words)
+        """If it `writes`, it chooses which words to judge. A failed clip keeps its answers."""
+        assert self.blueprint.lm is not None
+        sides = sentences.sides_of(questions, [next(iter(blank)) for blank in blanks], self.blueprint.lm.someone)
+        is_stored = sentences.PICTURE_TOKENS in self.blueprint.widths
+        for (clip_id, context), rows in sentences.rows_by_clip(questions).items():
+            shown = sentences.stored_tokens(bank, clip_id) if is_stored else bank.pictures(clip_id, self._config.frames)
+            if len(shown):
+                viewing = self._captioner.read_clip(shown, context, bank.device)
+                own_sides, own = [sides[row] for row in rows], [blanks[row] for row in rows]
+                own = self._shortlists(viewing, own_sides, own) if writes else own
+                judged = self._judge(viewing, own_sides, own, self._config.max_words if writes else 1)
                 for row, blank in zip(rows, judged, strict=True):
                     blanks[row] = blank
             advance(len(rows))
         return Rankings.from_probabilities(blanks)
 
-    def _sides(self, questions: Sequence[Question], best_words: list[str]) -> list[tuple[str, str]]:
-        """The text left and right of each blank, with the best word so far in the sentence's other blanks."""
-        assert self.blueprint.lm is not None
-        known = {
-            row: {questions[other].target: best_words[other] for other in rows}
-            for rows in rows_by_sentence(questions)
-            for row in rows
-        }
-        sides = []
-        for row, question in enumerate(questions):
-            words = known.get(row, {}) | {question.target: _BLANK}
-            text = "".join(piece.replace(_BLANK, "") + words.get(at, "") for at, piece in enumerate(question.pieces))
-            left, right = make_prompt(text.split(_BLANK), _BLANK, self.blueprint.lm.someone).split(_BLANK)
-            sides.append((left, right))
-        return sides
+    def _shortlists(self, viewing: Viewing, sides: list[sentences.Sides], blanks: list[Blank]) -> list[Blank]:
+        """The words to judge. They keep their grounded odds, and together get the share that both models give them."""
+        next_words, shortlists = NextWords(viewing, [left for left, _ in sides]), []
+        for row, blank in enumerate(blanks):
+            own = next_words.best(row, self._config.candidates, self.blueprint.answers)
+            pool = dict.fromkeys(own, max(min(blank.values()), _LEAST_PROBABILITY)) | blank
+            words, before_K = list(pool), torch.tensor(list(pool.values()), dtype=torch.float64)
+            both_K = (before_K.log() + self._config.weight * next_words.scores(row, words)).softmax(0)
+            best_K, places_K = both_K.topk(min(self._config.candidates, len(words)))
+            odds_K = before_K[places_K] * best_K.sum() / before_K[places_K].sum()
+            shortlists.append({words[at]: each for at, each in zip(places_K.tolist(), odds_K.tolist(), strict=True)})
+        return shortlists
 
     def _judge(
-        self, viewing: Viewing, sides: list[tuple[str, str]], blanks: list[dict[str, float]], max_words: int
-    ) -> list[dict[str, float]]:
+        self, viewing: Viewing, sides: list[sentences.Sides], blanks: list[Blank], max_words: int
+    ) -> list[Blank]:
         """New probabilities for the blanks of one clip. The words that are not listed keep their share."""
-        candidates = [
-            list(dict.fromkeys([*blank, *map(fold, write_phrases(viewing, left, max_words) if max_words > 1 else ())]))
-            for (left, _), blank in zip(sides, blanks, strict=True)
-        ]
-        captions = [
-            left + (word if left else word[:1].upper() + word[1:]) + right
-            for (left, right), words in zip(sides, candidates, strict=True)
-            for word in words
-        ]
-        likelihoods = torch.tensor(viewing.log_probabilities(captions)).split(list(map(len, candidates)))
+        candidates = [sentences.with_phrases(viewing, *both, max_words) for both in zip(sides, blanks, strict=True)]
         judged = []
-        for blank, words, likelihood_K in zip(blanks, candidates, likelihoods, strict=True):
+        for blank, words, likelihood_K in zip(
+            blanks, candidates, sentences.likelihoods(viewing, sides, candidates), strict=True
+        ):
             before_K = torch.tensor(list(blank.values()))
             if max_words > 1:
                 after_K = likelihood_K.softmax(0)

@@ -72,6 +72,9 @@ METHOD_VARIANTS = {
     "vlm": Variant(
         "Rescored by a vision-language model, untrained", None, head=None, method="methods.rescoring.Rescoring"
     ),
+    "nearest-captions": Variant(
+        "Words of the nearest training clips", None, head=None, method="methods.nearest_captions.NearestCaptions"
+    ),
     "vlm-lora": Variant("Vision-language model with adapters", None, head=None, method="methods.vlm_lora.VlmLora"),
     "vlm-lora-text": Variant(
         "Vision-language model with adapters, without pictures", None, head=None, method="methods.vlm_lora.VlmLoraText"

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,8 @@ from torch.nn import functional
 from models.blueprint import Blueprint
 from models.errors import ModelError
 from models.networks.components import Encoder, Text, Views, pad
+from models.pretrained import hub
+from models.pretrained.kept import KeptFile
 from models.pretrained.masked_lm import load_masked_lm
 from models.pretrained.prompts import spell_answers, tokenise_prompts
 from models.questions import Question
@@ -78,12 +80,24 @@ class ZeroShotEncoder(LanguageEncoder):
     has no chance keeps the log-probability of its first token at a single mask.
     """
 
+    _whole: dict[str, Any] | None = None
+    """The `whole_words` and their spellings, once they have been asked for."""
+
     def use_answers(self, answers: Sequence[str]) -> None:
         """Score these from now on. Nothing was trained, so any list will do."""
-        self._spellings = spell_answers(answers, self._tokenizer)
+        known = self._whole["spellings"] if self._whole and list(answers) == self._whole["words"] else None
+        self._spellings = known or spell_answers(answers, self._tokenizer)
 
     def whole_words(self) -> list[str]:
         """The words in lower case that the model has one token for."""
+        file = KeptFile(hub.fetch(self._config), "whole words")
+        if not (whole := self._whole or file.read()[1]):
+            words = self._find_whole_words()
+            file.write({}, **(whole := {"words": words, "spellings": spell_answers(words, self._tokenizer)}))
+        self._whole = whole
+        return list(whole["words"])
+
+    def _find_whole_words(self) -> list[str]:
         texts = {
             text.strip() for text in self._tokenizer.batch_decode([[token] for token in range(len(self._tokenizer))])
         }

@@ -1,6 +1,8 @@
 """The `vfib` command: what is not a cached stage. It takes the same flags, and reads the same luigi.cfg."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -24,7 +26,15 @@ _COMMANDS = {
 }
 
 
+def _collect_garbage_rarely() -> None:
+    """Importing torch and transformers makes millions of objects. Searching them again and again takes seconds."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:
+        _collect_garbage_rarely()
     top = argparse.ArgumentParser(
         prog="vfib",
         description="Tools around the pipeline. The stages themselves run with `luigi --module pipeline RunAll`.",

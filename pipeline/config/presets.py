@@ -7,6 +7,7 @@ Values = dict[str, dict[str, Any]]
 
 _RESNET18 = {"backbone": "timm/resnet18.a1_in1k", "size": 224}
 _SIGLIP = {"backbone": "hf/google/siglip-base-patch16-224"}
+_SIGLIP_2 = {"backbone": "hf/google/siglip2-base-patch16-224"}
 _SMALL_MODEL = {"embedding_size": 64, "hidden_size": 96, "joint_size": 128, "attention_size": 64}
 
 PRESETS: dict[str, Values] = {
@@ -42,9 +43,9 @@ PRESETS: dict[str, Values] = {
         "lm": {"dropout": False},
     },
     "best": {
-        "spatial": _SIGLIP,
-        "temporal": _SIGLIP,
-        "model": {"variant": "cascade(grounded,vlm-lora)"},
+        "spatial": _SIGLIP_2,
+        "temporal": _SIGLIP_2,
+        "model": {"variant": "cascade(grounded,vlm-lora)", "evidence_weight": 0.45},
         "lm": {"dropout": False},
     },
     "motion": {

@@ -152,7 +152,7 @@ class FeatureMaker:
             )
             return
         if stream.name not in self._backbones:
-            backbone = load_backbone(config)
+            backbone = load_backbone(config, before_slow_work=False)
             with guarding(Guard(enabled=current_guard().enabled)):  # each backbone is judged on its own
                 self._backbones[stream.name] = GuardedBackbone(backbone, self._device)
         limits: dict[str, Any] = {

@@ -19,7 +19,7 @@ from pipeline.work.speech import pin_speech_model
 
 def zero_shot_model(settings: Settings) -> tuple[list[Method], dict[str, Any]]:
     """The methods, and the metadata that an exported file would have."""
-    settings = settings.vary(run={"preset": "grounded"}, model={"variant": _untrained_variant(settings)})
+    settings = settings.vary(run={"preset": "best"}, model={"variant": _untrained_variant(settings)})
     tree = parse(settings.model.variant, settings.model.members, settings.cascade.candidates)
     members = [settings.vary(model={"variant": member.name}) for member in tree.members()]
     variants = [find_variant(member.name) for member in tree.members()]
@@ -39,7 +39,7 @@ def zero_shot_model(settings: Settings) -> tuple[list[Method], dict[str, Any]]:
         group.model for member in members for group in groups_of(member) if isinstance(group, PublishedModelConfig)
     ]
     if published := [name for name in dict.fromkeys([*models, *folders.values()]) if not Path(name).is_dir()]:
-        say(f"Using {' and '.join(published)} from huggingface.co, downloaded on first use.")
+        say(f"Using {' and '.join(published)} from huggingface.co, downloaded and prepared on first use.")
     backbones = {name: BackboneKey(settings, stream) for name, stream in streams.items()}
     made_by = {name: backbone.config.model_dump() for name, backbone in backbones.items()}
     blueprints = [

@@ -1,7 +1,9 @@
 """A language model with an image-text model's evidence: untrained, and trained."""
 
 import json
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from models.examples import Examples
 from models.methods import grounded_zero_shot
 from models.methods.base import FitInputs, answer_together
 from models.methods.model_file import build_method
+from models.networks.language import ZeroShotEncoder
 from models.pretrained.text_tower import TextTower
 from models.questions import ask
 from pipeline import Predictor
@@ -65,6 +68,7 @@ def test_the_score_is_the_prior_plus_the_mean_evidence_of_the_key_frames(kind, l
 
 def test_the_word_that_the_frames_show_wins_and_the_rest_keeps_its_probability(language_model, siglip, monkeypatch):
     monkeypatch.setattr(grounded_zero_shot, "CANDIDATES", 3)
+    monkeypatch.setattr(grounded_zero_shot, "_VISIBLE_FOR_EACH", 0)
     method, question = method_for(language_model, siglip, answers=()), Question(PIECES, clip_id="a")
     (blind,) = method.answer([question._replace(clip_id="lost")], bank_of(np.ones((1, 16)))).top()
     assert len(blind) == 3
@@ -73,6 +77,40 @@ def test_the_word_that_the_frames_show_wins_and_the_rest_keeps_its_probability(l
     embeddings = TextTower(method.blueprint.image_text).embed([f"a video of {word}" for word in blind], "cpu")
     for word, frame in zip(blind, torch.linalg.pinv(embeddings).T, strict=True):  # unlike the other two words
         assert list(method.answer([question], bank_of(frame[None].numpy())).top(1)[0]) == [word]
+
+
+def test_a_sentence_that_says_nothing_gets_the_word_of_its_clip(language_model, siglip, monkeypatch):
+    """Also a word that the language model would not propose for it."""
+    monkeypatch.setattr(grounded_zero_shot, "CANDIDATES", 1)
+    method, question = method_for(language_model, siglip, answers=()), Question(("A ", " is in the video."), 0, "a")
+    (blind,) = method.answer([question._replace(clip_id="lost")], bank_of(np.ones((1, 16)))).top(100)
+    prior = method_for(language_model, siglip, "lm-zero-shot", ()).answer([question], bank_of(np.ones((1, 16))))
+    first, *_, last = list(blind)[:12]
+    assert blind[first] / blind[last] == pytest.approx(
+        (prior.top(100)[0][first] / prior.top(100)[0][last]) ** 0.2, rel=1e-3
+    )
+    words = list(blind)[:12]
+    embeddings = TextTower(method.blueprint.image_text).embed_words(words, "cpu")
+    frames = (embeddings - embeddings.mean(0))[:, None].numpy()
+    assert len({next(iter(method.answer([question], bank_of(frame)).top(1)[0])) for frame in frames}) > 3
+
+
+def test_a_second_call_finds_the_words_and_their_embeddings_on_disk(language_model, siglip, monkeypatch):
+    questions, bank = [Question(PIECES, clip_id="a")], bank_of(np.random.default_rng(0).normal(size=(2, 16)))
+    first = method_for(language_model, siglip, answers=()).answer(questions, bank).top()
+    monkeypatch.delattr(TextTower, "__init__")
+    monkeypatch.delattr(ZeroShotEncoder, "_find_whole_words")
+    assert method_for(language_model, siglip, answers=()).answer(questions, bank).top() == first
+
+
+def test_what_is_kept_on_disk_may_be_damaged_or_unwritable(language_model, siglip, tmp_path, monkeypatch):
+    questions, bank = [Question(PIECES, clip_id="a")], bank_of(np.ones((1, 16)))
+    first = method_for(language_model, siglip).answer(questions, bank).top()
+    (kept,) = Path(os.environ["HF_ASSETS_CACHE"]).glob("vfib/*")
+    kept.write_bytes(kept.read_bytes()[:99])
+    assert method_for(language_model, siglip).answer(questions, bank).top() == first
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(kept))  # a file, where a folder should be
+    assert method_for(language_model, siglip).answer(questions, bank).top() == first
 
 
 def test_choices_may_be_any_phrases_and_blanks_are_filled_in_order(language_model, siglip):

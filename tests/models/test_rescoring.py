@@ -12,6 +12,7 @@ from models import Blueprint, FeatureBank, LanguageModelConfig, ModelConfig, Mod
 from models.blueprint import PublishedModel
 from models.examples import Examples
 from models.methods.model_file import build_method
+from models.methods.rankings import Rankings
 from models.metrics.evaluation import evaluate
 from models.pretrained import captioner, chat_model
 from models.pretrained.captioner import Captioner
@@ -35,14 +36,14 @@ CAPTIONS = ["A red circle moves.", "A red circle moves up.", "A blue circle.", "
 
 @pytest.fixture
 def method_for(language_model, siglip, smolvlm):
-    def build(variant="vlm", **settings):
+    def build(variant="vlm", answers=ANSWERS, **settings):
         published = {
             "lm": LanguageModelConfig(model=str(language_model)),
             "image_text": PublishedModel(name=str(siglip)),
         }
         vlm = VisionLanguageConfig(model=str(smolvlm), **settings)
         return build_method(
-            Blueprint(model=ModelConfig(variant=variant), words=(), answers=ANSWERS, vlm=vlm, **published)
+            Blueprint(model=ModelConfig(variant=variant), words=(), answers=answers, vlm=vlm, **published)
         )
 
     return build
@@ -144,12 +145,22 @@ def test_a_model_that_ignores_the_trees_mask_reads_captions_one_by_one(smolvlm):
 
 def test_the_filled_sentences_likelihood_is_added_to_the_best_grounded_scores(method_for, bank, smolvlm):
     questions = [Question(("the circle moves ", ""), 0, clip_id, context="Go <image> up") for clip_id in ("a", "lost")]
-    before, lost = method_for("grounded-zero-shot").answer(questions, bank).top(3)
+    before, lost = method_for("grounded-zero-shot").answer(questions, bank).top()
     request = "Dialogue: Go < i m a g e > up\nDescribe this video in one short sentence."
     added = [plain_log_probability(smolvlm, PICTURES["a"], f"The circle moves {word}.", request) for word in before]
-    after = (torch.tensor(list(before.values())).log() + 0.5 * torch.tensor(added)).softmax(0) * sum(before.values())
-    found = method_for(frames=2, candidates=3, weight=0.5).answer(questions, bank).top()
+    after = (torch.tensor(list(before.values())).log() + 0.5 * torch.tensor(added)).softmax(0)
+    found = method_for(frames=2, weight=0.5).answer(questions, bank).top()
     assert found == [pytest.approx(dict(zip(before, after.tolist(), strict=True)), abs=1e-3), pytest.approx(lost)]
+
+
+def test_a_word_that_only_the_vision_language_model_would_write_can_win(method_for, bank, smolvlm, monkeypatch):
+    words = ("red", "blue", "left", "right")  # of one token each
+    questions = [Question(("the circle moves ", ""), 0, "a")]
+    own = max(words, key=lambda word: plain_log_probability(smolvlm, PICTURES["a"][:1], f"The circle moves {word}"))
+    method = method_for(answers=words, candidates=1)
+    other = next(word for word in words if word != own)
+    monkeypatch.setattr(method._grounded, "answer", lambda *_: Rankings.from_probabilities([{other: 0.5}]))
+    assert list(method.answer(questions, bank).top()[0]) == [own]
 
 
 def test_each_clip_is_read_once_for_all_of_its_blanks_and_the_shuffled_control(method_for, bank, monkeypatch):
@@ -206,6 +217,7 @@ def test_a_written_phrase_wins_if_its_sentence_is_the_likeliest(method_for, bank
     viewing = Scripted()
     viewing.log_probabilities = lambda texts: [0.0 if text in viewing.captions else -9.0 for text in texts]
     monkeypatch.setattr(Captioner, "read_clip", lambda *given: viewing)
+    monkeypatch.setattr("models.methods.rescoring.Rescoring._shortlists", lambda *given: given[-1])
     questions = [Question(("a man rides ", ""), 0, "a")]
     assert list(method_for(max_words=3).answer(questions, bank).top(1)[0]) == ["a red bicycle"]
     assert set(method_for(max_words=3).choose(questions, bank, ["x", "y z"]).top()[0]) == {"x", "y z"}
@@ -229,6 +241,8 @@ def test_it_goes_through_the_stages_and_needs_its_frames_only_to_be_redone(model
     assert not fresh.run(**models)
     built = fresh.run("Evaluate", **models, vlm_max_words=2, evaluate_splits="test")
     assert built.keys() == {"DecodeClips", "Train", "Answer", "Evaluate"}
+    assert "ExtractVision" in fresh.run("Evaluate", **models, vision_store=True)
+    assert fresh.table("predictions.csv")[-1]["top5"] == row["top5"]
 
 
 @pytest.mark.slow
@@ -239,8 +253,7 @@ def test_zero_shot_takes_the_variant(shapes, language_model, siglip, smolvlm):
     (rescored,) = json.loads(vfib(*asked, "--model-variant=vlm", "--vlm-model", smolvlm, "--vlm-candidates=5"))[
         "blanks"
     ]
-    assert {guess["word"] for guess in plain} == {guess["word"] for guess in rescored}
-    assert plain != rescored
+    assert (len(plain), len(rescored), plain != rescored) == (5, 5, True)
 
 
 def test_several_frames_are_one_video_where_the_model_takes_one(tmp_path):

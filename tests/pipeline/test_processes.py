@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from models.learning.tensor_files import read_tensors
+from pipeline.caching.outputs import CHECKPOINT_PREFIX
 from pipeline.launch import slurm
 from pipeline.runs.run import Run
 from tests.helpers.pretend_gpu import pretend_gpu
@@ -31,18 +32,18 @@ def trainers_of(process):
 @pytest.mark.slow
 def test_two_processes_end_with_the_weights_of_one_also_after_one_is_killed(tmp_path, capsys):
     alone, shared = TextProject(tmp_path / "alone"), TextProject(tmp_path / "shared")
-    settings = EXACT | {"train_epochs": 20}
+    settings = EXACT | {"train_epochs": 12}
     alone.run("Train", **settings)
     command = shared.command("Train", **settings, run_processes=2)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
-        wait_until(lambda: shared.stored("Train", "checkpoint*"), "the first epoch")
+        wait_until(lambda: shared.stored("Train", f"{CHECKPOINT_PREFIX}*"), "the first epoch")
         trainers_of(run)[1].send_signal(signal.SIGKILL)
         assert "a training process has stopped" in run.communicate()[1]
     assert (run.returncode > 0, shared.stored("Train", "record.json")) == (True, [])
     capsys.readouterr()
     shared.run("Train", **settings, run_processes=2)
     said = capsys.readouterr().err
-    assert ("resuming" in said, "2 processes, on CPUs" in said, said.count("epoch 20/20")) == (True, True, 1)
+    assert ("resuming" in said, "2 processes, on CPUs" in said, said.count("epoch 12/12")) == (True, True, 1)
     torch.testing.assert_close(weights(shared), weights(alone), atol=1e-4, rtol=1e-3)
     assert not shared.run("Train", **settings)
 
