@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -26,15 +26,16 @@ from models.questions import Question, rows_by_sentence
 from vfib_fast_paths.guard import current_guard, guarding
 
 _SOMEONE = "someone"
+_RECIPE = {"optimizer": "adamw", "epochs": 1, "batch_size": 32, "learning_rate": 1e-3, "weight_decay": 0.01}
 
 
 class VlmLora(Method):
     """score = log P(the filled sentence | key frames), for the training answers that it would likeliest write next."""
 
-    views: tuple[str, ...] = (sentences.PICTURE_TOKENS,)  # type: ignore[misc]
+    views: ClassVar[tuple[str, ...]] = (sentences.PICTURE_TOKENS,)
     text_only_control = "vlm-lora-text"
     settings_classes = (VisionLanguageConfig,)
-    recipe = {"epochs": 1, "batch_size": 32, "learning_rate": 1e-3, "weight_decay": 0.01, "optimizer": "adamw"}  # noqa: RUF012
+    recipe = _RECIPE
     can_use_several_gpus = True
     can_use_several_processes = True
     can_start_from_model = True

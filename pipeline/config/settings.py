@@ -225,7 +225,7 @@ def _recipe_of(name: str) -> Values:
     return _merge(LANGUAGE_MODEL_RECIPE if variant.uses_language_model else {}, {"train": variant.recipe})
 
 
-def _as_values(sections: Mapping[str, Any]) -> Values:
+def _as_values(sections: Mapping[str, Any]) -> dict[str, Any]:
     """A section may be a whole config."""
     return {
         section: {key: value for key, value in dict(values).items() if key not in getattr(values, "not_settable", ())}

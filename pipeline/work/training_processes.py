@@ -58,7 +58,7 @@ def train_in_processes(context: Context, job: Training, target: Path) -> dict[st
             for line in launcher.stdout:
                 say(line.rstrip())
         if (folder / _ERROR).exists():
-            raise PipelineError(read_json(folder / _ERROR))
+            raise PipelineError(read_json(folder / _ERROR)["error"])
         if launcher.returncode:
             say("\n".join((folder / _LOG).read_text(errors="replace").splitlines()[-20:]))
             raise PipelineError("a training process has stopped, as is shown above; run again to resume")
@@ -115,7 +115,7 @@ def _main(folder: Path) -> None:
     try:
         _train_one_share(folder)
     except EXPECTED_ERRORS as error:
-        write_json(folder / _ERROR, describe(error))
+        write_json(folder / _ERROR, {"error": describe(error)})
         sys.exit(1)
 
 
