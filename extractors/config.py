@@ -35,7 +35,9 @@ class DecodeConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstri
 
 class StreamConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
     features: Path | None = None
-    """Ready features to use in place of the videos: a folder with a .npy file for each clip, or one HDF5 file."""
+    """Ready features to use in place of the videos: a folder with a file for each clip, or one .npz or HDF5 file."""
+    features_rate: float | None = Field(default=None, gt=0, le=100_000)
+    """Vectors a second, for ready features that have one array for a whole film. Clips are then cut from it."""
 
     not_settable: ClassVar[tuple[str, ...]] = ()
     """The fields that have no flag, since they follow from other settings or mean nothing for this stream."""

@@ -20,6 +20,11 @@ class Account:
         if names:
             self.counted[what] += names
 
+    def add(self, other: "Account") -> None:
+        self._notes |= other._notes
+        for what, names in other.counted.items():
+            self.count(what, *names)
+
     def lines(self) -> list[str]:
         counts = (f"{what}: {len(names):,} ({some_of(names)})" for what, names in self.counted.items())
         return [*self._notes, *counts]

@@ -1,9 +1,33 @@
 """Which of a user's arrays of features belongs to which clip."""
 
+import re
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from manifests.errors import DataError
 from manifests.video_files.finder import VideoFinder
+
+_SPAN = re.compile(r"@[\d.]*-[\d.]*$")
+
+
+class ArrayMatch(NamedTuple):
+    name: str
+    is_whole_film: bool = False
+    """Whether the clip is only a stretch of it."""
+
+
+def film_of(clip_id: str) -> str:
+    """The id without its times."""
+    return _SPAN.sub("", clip_id)
+
+
+def find_arrays(clip_ids: Iterable[str], array_names: Collection[str]) -> dict[str, ArrayMatch]:
+    """As `match_arrays`, but a clip with times that has no array of its own gets that of its film."""
+    wanted = list(clip_ids)
+    found = {clip_id: ArrayMatch(name) for clip_id, name in match_arrays(wanted, array_names).items()}
+    films = {clip_id: film for clip_id in wanted if clip_id not in found and (film := film_of(clip_id)) != clip_id}
+    of_films = match_arrays(films.values(), array_names)
+    return found | {clip_id: ArrayMatch(of_films[film], True) for clip_id, film in films.items() if film in of_films}
 
 
 def match_arrays(clip_ids: Iterable[str], array_names: Collection[str]) -> dict[str, str]:

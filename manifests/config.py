@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, field_validator
 FormatName = Literal[
     "manifest", "subtitles", "lsmdc", "lsmdc-captions", "msrvtt", "msvd", "vatex", "activitynet", "tgif", "fiber"
 ]
-_COLUMNS = ("video", "sentence", "answer", "accepted", "context", "start", "end", "duration", "split")
+_COLUMNS = ("video", "sentence", "answer", "accepted", "choices", "context", "start", "end", "duration", "split")
 
 
 def _parse_columns(text: str | None) -> dict[str, str]:

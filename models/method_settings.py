@@ -1,8 +1,12 @@
 """Groups of settings that belong to methods. A method lists those that it reads in `settings_classes`."""
 
+import json
 from typing import Any, ClassVar
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
+
+from models.errors import ModelError
 
 
 class MethodSettings(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
@@ -10,6 +14,10 @@ class MethodSettings(BaseModel, frozen=True, extra="forbid", use_attribute_docst
 
     section: ClassVar[str]
     """Its name in luigi.cfg and in flags."""
+    not_in_key: ClassVar[tuple[str, ...]] = ()
+    """The fields that change no result. A stored model takes them from the run that uses it."""
+    need_trust: ClassVar[tuple[str, ...]] = ()
+    """The fields that say where data goes. A model file is used only if the user gives these values again."""
 
 
 class PublishedModelConfig(MethodSettings, frozen=True):
@@ -83,3 +91,48 @@ class NeighboursConfig(MethodSettings, frozen=True):
     """A clip whose cosine is this much lower counts for 1/e as much."""
     smoothing: float = Field(default=0.3, gt=0, allow_inf_nan=False)
     """Added to each word's ratio of frequencies, so that a word that no neighbour has stays possible."""
+
+
+class ChatConfig(MethodSettings, frozen=True):
+    section = "chat"
+    not_in_key = ("concurrency", "timeout_seconds", "retries")
+    need_trust = ("url",)
+
+    url: str | None = None
+    """The address of a server with the OpenAI chat protocol, ending in /v1. Its key is OPENAI_API_KEY, if set."""
+    model: str | None = None
+    """The model's name on that server."""
+    frames: int = Field(default=4, ge=1, le=64)
+    """How many key frames it is sent: the middle ones of that many equal stretches of the clip."""
+    request: str = "Fill in the blank in this sentence about the video. Reply with only the missing word."
+    """What stands before the sentence."""
+    max_tokens: int = Field(default=64, ge=1)
+    """The longest reply. A model that thinks first needs many more."""
+    options: str = "{}"
+    """More fields for each request, as JSON. null leaves one out, as in {"temperature": null}."""
+    concurrency: int = Field(default=8, ge=1, le=256)
+    """How many requests are open at once."""
+    timeout_seconds: float = Field(default=120.0, gt=0, le=86400)
+    """How long to wait for one reply."""
+    retries: int = Field(default=5, ge=0, le=100)
+    """How often a failed request is tried again, each time after a longer wait."""
+
+    @field_validator("url")
+    @classmethod
+    def _plain_address(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        if "@" in url or "?" in url:  # the message for a ValueError would repeat the value
+            raise ModelError("--chat-url may hold no password and no query; put the key in OPENAI_API_KEY")
+        parts = urlsplit(url.strip())
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("write the whole address, such as http://localhost:8000/v1")
+        return parts.geturl().rstrip("/").removesuffix("/chat/completions")
+
+    @field_validator("options")
+    @classmethod
+    def _json_object(cls, text: str) -> str:
+        options = json.loads(text)
+        if not isinstance(options, dict) or options.keys() & {"model", "messages", "stream"}:
+            raise ValueError('write a JSON object without model, messages and stream, such as {"seed": 1}')
+        return json.dumps(options, sort_keys=True)

@@ -1,8 +1,11 @@
 """What a method is asked. The answers are not part of it, so none can leak into the input."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+
+from vfib_text import fold
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class Question:
     _: KW_ONLY
     context: str = ""
     """Text to read beside the sentence, such as the clip's dialogue. It stays when the videos are shuffled."""
+    choices: tuple[str, ...] = ()
+    """If there are any, the answer must be one of these."""
 
     def fragments(self) -> tuple[str, str]:
         """The text left and right of the blank. Other blanks are left out: the paper's masking."""
@@ -32,9 +37,16 @@ class Question:
         return replace(self, pieces=(*before, left + word + right, *after), target=self.target - (blank < self.target))
 
 
-def ask(pieces: tuple[str, ...], clip_id: str, sentence: int, mode: str, context: str = "") -> list[Question]:
+def ask(
+    pieces: tuple[str, ...], clip_id: str, sentence: int, mode: str, context: str = "", choices: Sequence[str] = ()
+) -> list[Question]:
     """A question for each blank of a sentence, under the `blanks.mode` that the model is trained with."""
-    questions = [Question(pieces, target, clip_id, sentence, context=context) for target in range(len(pieces) - 1)]
+    # In an order of their own, since a table often has the right choice first, and a tie goes to the first.
+    shuffled = sorted({*map(fold, choices)}, key=lambda each: hashlib.sha256(ascii([each, pieces]).encode()).digest())
+    questions = [
+        Question(pieces, target, clip_id, sentence, context=context, choices=tuple(shuffled))
+        for target in range(len(pieces) - 1)
+    ]
     return [question.subdivided() for question in questions] if mode == "subdivision" else questions
 
 

@@ -29,6 +29,7 @@ VIEW_OF = {
 """The view that a built-in component reads. `extractors.streams` defines the views."""
 
 _NETWORK_METHOD = "methods.network_method.NetworkMethod"
+_ATTENDING = ("attention.", "timeline.", "concepts.")
 _WITH_LANGUAGE_MODEL = ("language.", "grounding.")
 """The modules whose components are built on the language model."""
 
@@ -95,7 +96,8 @@ class Variant:
     @property
     def reads_context(self) -> bool:
         """A user's class is taken to read it."""
-        return self.uses_language_model or any(isinstance(component, type) for component in self.components)
+        is_users = any(isinstance(component, type) for component in self.components)
+        return self.uses_language_model or is_users or self._declared("reads_context", False)
 
     @property
     def learns(self) -> bool:
@@ -125,6 +127,34 @@ class Variant:
     @property
     def can_use_several_processes(self) -> bool:
         return self.learns and self._declared("can_use_several_processes", True)
+
+    @property
+    def model_settings(self) -> list[str]:
+        """The keys of `[model]` that it reads, besides its name. A user's class may read any."""
+        sizes = ["embedding_size", "hidden_size", "joint_size", "attention_size", "dropout"]
+        evidence = ["evidence_weight"]
+        tuning = ["tuned_stages"] if self.tuned_stages(1) else []
+        if any(isinstance(component, type) for component in self.components):
+            return [*sizes, *evidence, *tuning]
+        if self.uses_language_model or self.method:
+            sizes = sizes[3:] if self.visual or self.optional_visual else []
+        elif not any(str(each).startswith(_ATTENDING) for each in (*self.components, *self.optional_visual)):
+            sizes.remove("attention_size")
+        return [*sizes, *(evidence if self.uses_image_text_model else ()), *tuning]
+
+    @property
+    def unread_settings(self) -> list[str]:
+        """Those of its other sections that it does not read, as `section.key`."""
+        adapters = [] if self.learns else ["lm.rank", "lm.dropout"]
+        return [*adapters, *self._declared("unread_settings", ())]
+
+    @property
+    def is_remote(self) -> bool:
+        return self._declared("is_remote", False)
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self._declared("gives_probabilities", True)
 
     @property
     def recipe(self) -> dict[str, Any]:

@@ -147,7 +147,8 @@ class PipelineTask(luigi.Task, metaclass=WithoutInstanceCache):
 
     def on_failure(self, exception: BaseException) -> Any:
         if isinstance(exception, EXPECTED_ERRORS):
-            say(f"error: {self.get_task_family()}: {describe(exception)}")
+            point = f" of the point {self._stage.point}" if self._stage.point else ""
+            say(f"error: {self.get_task_family()}{point}: {describe(exception)}")
         return super().on_failure(exception)
 
     def _tell_scheduler(self, line: str, share: float) -> None:

@@ -9,6 +9,8 @@ from hypothesis import settings
 
 from manifests.demo import render_demo
 from pipeline.caching.module_sources import begin_run
+from tests.helpers.chat_server import chat_server
+from tests.helpers.colour_project import ColourProject
 from tests.helpers.programs import ROOT
 from tests.helpers.project import NUM_CLIPS, Project
 from tests.helpers.user_package import write_files
@@ -103,6 +105,17 @@ def fresh(shapes, tmp_path):
 def finished(reference, tmp_path):
     """A copy of the finished run, to change."""
     return reference.copy(tmp_path / "project")
+
+
+@pytest.fixture
+def server():
+    with chat_server() as server:
+        yield server
+
+
+@pytest.fixture
+def colours(server, tmp_path):
+    return ColourProject(tmp_path / "colours", server)
 
 
 @pytest.fixture(scope="session")

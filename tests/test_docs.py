@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import subprocess
 import tomllib
+import urllib.request
 
 import h5py
 import numpy as np
@@ -15,12 +17,13 @@ from models.methods.variants import METHOD_VARIANTS
 from pipeline.caching.code_key import RELEASE
 from pipeline.config.flags import options
 from pipeline.config.settings import SECTIONS, Settings, flag
+from tests.helpers.chat_server import COLOURS
+from tests.helpers.colour_project import write_clips
 from tests.helpers.programs import BIN, ROOT
 from tests.helpers.project import run_command
 from tests.helpers.videos import write_video
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
 
 
 def write_film(video, track):
@@ -65,6 +68,27 @@ def test_the_guide_goes_from_a_sweep_to_a_table_with_a_paired_test(finished, tmp
     in_latex = "${}$ [${}$, ${}$]".format(gain, *interval.split(" to "))
     (row,) = [line for line in done.stdout.splitlines() if line.startswith("Single model & ")]
     assert (r"$\pm$" in row, in_latex in row) == (True, True)
+
+
+@pytest.mark.slow
+def test_the_page_on_judging_goes_from_captioned_clips_to_a_models_mistakes(server, tmp_path):
+    clips = write_clips(tmp_path / "clips", ("train", "val", "test"))
+    rows = (f"{name},{split},It ends in {last}.\n" for name, split, last in clips)
+    (tmp_path / "clips/captions.csv").write_text("video,split,sentence\n" + "".join(rows))
+    *steps, browse = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/judging.md").read_text(), flags=re.DOTALL)
+    steps.insert(2, "sed '1s/$/,prediction/; 2,$s/$/,Purple./' hard.csv > theirs.csv\n")
+    environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}", "URL": server.url, "MODEL": "seer"}
+    done = run_command(["sh", "-ec", "".join(steps)], env=environment)
+    assert done.returncode == 0, done.stderr
+    test = json.loads((tmp_path / "work/results/metrics.json").read_text())["test"]
+    assert (test["blanks"], test["accuracy"], test["controls"]["reversed"]["accuracy"]) == (4, 1, 0)
+    assert "A - B: -1.000" in done.stdout
+    with subprocess.Popen(["sh", "-c", f"exec {browse}"], env=environment, stdout=subprocess.PIPE, text=True) as shown:
+        url = re.search(r"http://127\S+", shown.stdout.readline())[0]
+        with urllib.request.urlopen(f"{url}blanks?split=test&method=chat&filter=all&search=&first=0") as response:
+            counts = json.load(response)["counts"]
+        shown.terminate()
+    assert counts["needs time"] == 4
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

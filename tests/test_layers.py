@@ -7,7 +7,7 @@ from tests.helpers.programs import ROOT
 
 PIPELINE_LAYERS = [
     *("errors", "progress", "luigi_internals", "caching", "config", "hardware", "work", "report", "stages", "runs"),
-    *("inference", "launch", "tasks", "luigi_command", "doctor", "cli"),
+    *("inference", "browser", "launch", "tasks", "luigi_command", "doctor", "cli"),
 ]
 
 

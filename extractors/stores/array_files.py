@@ -1,10 +1,13 @@
-"""A user's arrays by name, from a folder of .npy files or from an HDF5 file. Nothing is ever unpickled."""
+"""A user's arrays by name, from a folder, a .npz file or an HDF5 file. Nothing is ever unpickled."""
 
 import csv
 import json
 import os
+import zipfile
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,8 +26,14 @@ class NpyFolder:
         self.path = folder
         self.files = sorted(_files_under(folder))
         """Paths relative to the folder."""
-        self.names = [file[:-4] for file in self.files if file.endswith(".npy")]
-        self.other_files = [file for file in self.files if not file.endswith(".npy")]
+        self._file_of = {file[:-4]: file for file in self.files if file.endswith((".npy", ".npz"))}
+        self.names = list(self._file_of)
+        self.other_files = [file for file in self.files if not file.endswith((".npy", ".npz"))]
+        if len(self.names) + len(self.other_files) < len(self.files):
+            twice = next(
+                file for file in self.files if self._file_of.get(file[:-4], file) != file and file.endswith(".npy")
+            )
+            raise ExtractorError(f"{folder} has both {twice} and {twice[:-4]}.npz; keep one")
 
     def close(self) -> None:
         pass
@@ -33,9 +42,12 @@ class NpyFolder:
         return {file: _version(f"{self.path}/{file}") for file in self.files}
 
     def where(self, name: str) -> str:
-        return f"{self.path / name}.npy"
+        return str(self.path / self._file_of.get(name, f"{name}.npy"))
 
     def array(self, name: str) -> np.ndarray:
+        if self.where(name).endswith(".npz"):
+            with closing(NpzFile(Path(self.where(name)))) as file:
+                return file.only_array()
         try:
             return np.lib.format.open_memmap(self.where(name), mode="r")
         except ValueError as error:
@@ -65,6 +77,48 @@ class NpyFolder:
             for row in csv.DictReader(file):
                 times[row["file"]].append(float(row["seconds"]))
         return times
+
+
+class NpzFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.other_files: list[str] = []
+        try:
+            self._file = np.lib.npyio.NpzFile(file := path.open("rb"), own_fid=True, allow_pickle=False)
+        except zipfile.BadZipFile:
+            file.close()
+            raise ExtractorError(f"{path} is cut short or is not a .npz file; save it with numpy.savez") from None
+        self.names = sorted(self._file.files)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def versions(self) -> dict[str, tuple[int, int]]:
+        return {"": _version(str(self.path))}
+
+    def where(self, name: str) -> str:
+        return f"{name!r} in {self.path}"
+
+    def array(self, name: str) -> np.ndarray:
+        try:
+            return np.asarray(self._file[name])
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise ExtractorError(
+                f"{self.where(name)} holds pickled objects or is damaged ({error}); save plain arrays of numbers"
+            ) from None
+
+    def only_array(self) -> np.ndarray:
+        """That of a file for one clip. Beside the features it may have smaller things, such as their times."""
+        names = self.names if len(self.names) == 1 else [name for name in self.names if self.array(name).ndim > 1]
+        if len(names) != 1:
+            raise ExtractorError(
+                f"{self.path} holds {', '.join(self.names) or 'nothing'}, and any could be the features; "
+                "save only those, or give each kind a folder of its own"
+            )
+        return self.array(names[0])
+
+    def made_by(self) -> None:
+        """An export is never a .npz file."""
 
 
 class Hdf5File:

@@ -15,12 +15,13 @@ from av.container import InputContainer
 
 from extractors.errors import VideoError
 from extractors.video.clock import Stamp, clock_may_break, has_own_times, is_shown, restamped, stamped_frames
-from extractors.video.container import check_against_header, check_whole, container_seconds, open_video
+from extractors.video.container import check_against_header, check_whole, container_seconds, held_until, open_video
 from extractors.video.display import is_plain
 
 MAX_PICTURE_SIDE = 8192
 MAX_VIDEO_HOURS = 12
 _CODEC_DELAY_SECONDS = 0.15
+_LEAST_HOLD_SECONDS = 0.5
 _DECORD_FORMATS = ("avi", "mov", "matroska", "asf", "flv", "ogg", "mxf")
 _PACKETS_TO_FIRST_FRAME = 64
 
@@ -33,7 +34,8 @@ class Timeline:
     lead_seconds: float = 0.0
     """How long the sound plays before the first frame. Players, and so subtitles, count from its start."""
     rewinds: bool = True
-    """Whether a seek to the start gives the first frame: the file has an index, and that frame needs no earlier one."""
+    """Whether a seek to the start gives the first frame: the file has an index, that frame needs no earlier one, and
+    its track is the one that other readers take."""
     plain: bool = True
     """Whether the picture is neither mirrored nor HDR."""
     stamps: np.ndarray | None = None
@@ -46,7 +48,7 @@ def probe(path: Path, alive: Callable[[], None] = lambda: None) -> Timeline:
     """Takes each packet for a frame, which is quick and nearly always right. The readers notice when it is not."""
     with open_video(path) as (container, stream):
         _check_limits(stream, 0 if clock_may_break(container) else container_seconds(container))
-        ends = [0.0]
+        ends = _Ends()
         opening: list[av.Packet] = []
         stamps, last_ticks = [], 0
         for packet in restamped(container, _own_packets(container, stream, ends)):
@@ -59,15 +61,18 @@ def probe(path: Path, alive: Callable[[], None] = lambda: None) -> Timeline:
         if not stamps:
             raise VideoError("truncated: the file holds no frames")
         timeline, first = _timeline(container, stream, stamps, last_ticks)
+        if (held := held_until(container, stream, ends.byte) - first) > timeline.duration + _LEAST_HOLD_SECONDS:
+            timeline = replace(timeline, duration=held)
         _check_limits(stream, timeline.duration)
-        check_against_header(container, stream, first, first + timeline.duration, max(*ends, first + timeline.duration))
+        end = first + timeline.duration
+        check_against_header(container, stream, first, end, max(ends.seconds, end))
         sounds = (sound for sound in container.streams.audio if sound.start_time is not None)
         lead = first - min((float((sound.start_time or 0) * (sound.time_base or 0)) for sound in sounds), default=first)
         return replace(
             timeline,
             first_seconds=first if has_own_times(container) else 0.0,
             lead_seconds=lead if lead > _CODEC_DELAY_SECONDS and has_own_times(container) else 0.0,
-            rewinds=_rewinds(container, opening[0], stamps),
+            rewinds=_rewinds(container, opening[0], stamps) and stream is container.streams.best("video"),
             plain=_opens_plainly(stream, opening),
         )
 
@@ -90,13 +95,22 @@ def probe_by_decoding(path: Path, guess: Timeline, alive: Callable[[], None]) ->
     return None
 
 
-def _own_packets(container: InputContainer, stream: av.VideoStream, ends: list[float]) -> Iterator[av.Packet]:
-    """Those of the stream. `ends[0]` is raised to the second at which the last of the other streams ends."""
+@dataclass
+class _Ends:
+    seconds: float = 0.0
+    """When the last of the other streams ends."""
+    byte: int = 0
+    """About where in the file the last packet of any stream ends."""
+
+
+def _own_packets(container: InputContainer, stream: av.VideoStream, ends: _Ends) -> Iterator[av.Packet]:
+    """Those of the stream. The `ends` are moved on as it goes."""
     for packet in container.demux():
+        ends.byte = max(ends.byte, (packet.pos or 0) + packet.size)
         if packet.stream.index == stream.index:
             yield packet
         elif packet.pts is not None:
-            ends[0] = max(ends[0], float((packet.pts + (packet.duration or 0)) * (packet.time_base or 0)))
+            ends.seconds = max(ends.seconds, float((packet.pts + (packet.duration or 0)) * (packet.time_base or 0)))
 
 
 def _timeline(

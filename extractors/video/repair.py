@@ -9,7 +9,7 @@ from pathlib import Path
 import ffmpeg
 
 from extractors.errors import VideoError
-from extractors.video.container import SAFE_INPUT
+from extractors.video.container import SAFE_INPUT, open_video
 from extractors.video.sampling import KEY_FRAME_SIDE
 
 _ENDED_BY_SIGNAL = (255, -signal.SIGTERM)
@@ -22,8 +22,10 @@ def reencode(source: Path, target: Path, alive: Callable[[], None], *, tries: in
         raise VideoError(
             "decord cannot read it, and FFmpeg, which would re-encode it, is not installed", temporary=True
         )
+    with open_video(source) as (_, stream):
+        track = str(stream.index)
     process = (
-        ffmpeg.input(f"file:{source.absolute()}", threads=1, **SAFE_INPUT)
+        ffmpeg.input(f"file:{source.absolute()}", threads=1, **SAFE_INPUT)[track]
         .output(
             f"file:{target}",
             vf=f"scale={KEY_FRAME_SIDE}:{KEY_FRAME_SIDE}:out_color_matrix=bt601:out_range=tv",

@@ -16,13 +16,16 @@ _COLUMN_NAMES = {
     "split": ("split",),
     "answer": ("answer",),
     "accepted": ("accepted", "accepted_answers"),
+    "choices": ("choices",),
     "context": ("context",),
 }
 _IN_SECONDS = re.compile(r"_?[(\[_](s|secs?|seconds)[)\]]?$")
 _LIKE_A_TIME = {
-    "start": r"(?<![a-z])(t?start|begin|onset)(?![a-z])|^(offset|from|t0|timestamps?|time_?code|segment|span)$",
+    "start": r"(?<![a-z])(t?start|begin|onset)(?![a-z])|^(start|first)_?(frame|ms|sec)"
+    r"|^(offset|from|t0|timestamps?|time_?code|segment|span)$",
     "end": r"(?<![a-z])(end|stop|finish)(?![a-z])|^(offset|to|t1|duration(?![a-z]).*)$",
 }
+_OTHER_UNITS = frozenset({"ms", "msec", "millis", "milliseconds", "frame", "frames", "min", "mins", "minutes"})
 OTHER = "other:"
 """Prefix for the name of a column that vfib does not interpret, and only copies to the predictions."""
 
@@ -52,6 +55,19 @@ def _simplest(name: str) -> str:
     return "_".join(name.lower().split())
 
 
+def words_of(name: str) -> list[str]:
+    """Of a name such as `startTime`, `start_ms` or `Start (s)`, in lower case."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def rivals_of(column: str, names: Iterable[str]) -> list[str]:
+    """Those of the carried columns that have another of this column's accepted names."""
+    carried = (name for name in names if name.startswith(OTHER))
+    return [
+        name for name in carried if _IN_SECONDS.sub("", _simplest(name.removeprefix(OTHER))) in _COLUMN_NAMES[column]
+    ]
+
+
 def header_of(cells: Iterable[str], where: str, renames: Renames) -> Header | None:
     """None if this row is not the header."""
     given = [cell.strip().strip('"') for cell in cells]
@@ -64,6 +80,8 @@ def header_of(cells: Iterable[str], where: str, renames: Renames) -> Header | No
             choices = (_simplest(renames[column]),)
         elif column == "end" and found.get("start") == "onset":
             choices = (*choices, "offset")
+        elif column == "video" and "blank_sentence" not in names:  # elsewhere, a key numbers the rows
+            choices = ("video", "video_id", "key")
         if name := next((name for name in choices if name in names and (column in renames or name not in taken)), ""):
             found[column] = name
     if not {"video", "sentence"} <= found.keys():
@@ -73,7 +91,7 @@ def header_of(cells: Iterable[str], where: str, renames: Renames) -> Header | No
     is_repack = found["video"] == "key" or sorted(names) == ["answer", "question", "video_id"]
     _check(found, names, given, where, renames)
     if found["video"] != "key":  # that repack's clips are already cut
-        _check_for_unread_times(found, names, where, renames)
+        _check_for_unread_times(found, dict(zip(names, given, strict=True)), where, renames)
     positions = {column: names.index(name) for column, name in found.items()}
     for at, cell in enumerate(given):
         if names[at] and at not in positions.values():
@@ -90,14 +108,18 @@ def _check(found: dict[str, str], names: list[str], given: list[str], where: str
             raise DataError(f"{where}: --data-columns names {name!r}, but the columns are {', '.join(given)}")
 
 
-def _check_for_unread_times(found: dict[str, str], names: list[str], where: str, renames: Renames) -> None:
+def _check_for_unread_times(found: dict[str, str], names: dict[str, str], where: str, renames: Renames) -> None:
     """Raise if an unread column looks like a start or end time: ignoring it would make whole films the clips."""
     settled = {*found, *renames, *(["end"] if "duration" in found else [])}
     for column, pattern in _LIKE_A_TIME.items():
         for name in names if column not in settled else ():
             only_a_length = name.startswith("duration") and "start" not in found
-            if re.search(pattern, name) and name not in found.values() and not only_a_length:
+            looks_so = re.search(pattern, name) or re.search(pattern, "_".join(words_of(names[name])))
+            if looks_so and name not in found.values() and not only_a_length:
                 raise DataError(
                     f"{where}: the column {name!r} would be ignored; if it has seconds, name it in --data-columns as "
                     f"start, end or duration, and if it is no time of the clip, pass --data-columns start=,end="
                 )
+    for name in (names[found[column]] for column in ("start", "end", "duration") if column in found):
+        if unit := _OTHER_UNITS.intersection(words_of(name)):
+            raise DataError(f"{where}: the column {name!r} counts {min(unit)}, and vfib reads seconds; convert it")

@@ -26,7 +26,8 @@ class _File(Entry):
 
 def read(file: AnnotationFile, reading: Reading) -> list[Row]:
     content = read_json(file.path, reading, _File)
-    note_keys([*content.videos, *content.sentences], reading.account)
+    # A video's times say where it was cut from.
+    note_keys([*content.videos, *content.sentences], reading.account, not_times=("start time", "end time"))
     videos, rows = {video.video_id: video for video in content.videos}, []
     if odd := next((video for video in content.videos if video.split.strip().lower() not in SPLIT_NAMES), None):
         raise DataError(f"{file.path}: the split of {odd.video_id} is {odd.split!r}, not train, validate or test")

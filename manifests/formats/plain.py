@@ -1,6 +1,8 @@
 """A user's own manifest, and the two repackaged copies of LSMDC ("repacks"), which have other column names."""
 
-from collections.abc import Iterator
+import ast
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,19 +12,29 @@ from manifests.errors import DataError
 from manifests.formats.columns import OTHER, Renames
 from manifests.formats.lsmdc import benchmark_row, check_mostly_readable, withheld_row
 from manifests.formats.rows import SPLIT_NAMES, Row, make_rows
-from manifests.formats.tables import TableRow, load_table
+from manifests.formats.tables import Table, TableRow, load_table
 from manifests.formats.times import parse_span, proves_decimal_comma
+from manifests.formats.unread_times import check_for_unread_times, check_unit
 from manifests.text.words import BLANK, clean_context, clean_sentence
+from vfib_text import fold
 
 TimedRow = tuple[str, dict[str, str], float | None, float | None]
 """A row's location for error messages, its cells, and its start and end in seconds."""
 
 
 def timed_rows(path: Path, encoding: str, renames: Renames | None = None) -> Iterator[TimedRow]:
-    return _with_times(load_table(path, encoding, renames or {}, Account()).rows)
+    return _with_checked_times(load_table(path, encoding, renames or {}, Account()), renames or {})
 
 
-def _with_times(table: list[TableRow]) -> Iterator[TimedRow]:
+def _with_checked_times(table: Table, renames: Renames) -> Iterator[TimedRow]:
+    timed = list(with_times(table.rows))
+    if not table.is_repack:
+        check_for_unread_times(table.rows, renames)
+        check_unit(table.rows, [end for *_, end in timed], renames)
+    return iter(timed)
+
+
+def with_times(table: list[TableRow]) -> Iterator[TimedRow]:
     times = (cells.get(name, "") for _, cells in table for name in ("start", "end", "duration"))
     decimal_comma = any(map(proves_decimal_comma, times))
     for where, cells in table:
@@ -49,7 +61,7 @@ def read_manifest(
     withheld = whole_split == "test" and not any(cells.get("answer") for _, cells in table.rows)
     rows: list[Row] = []
     untimed = []
-    for where, cells, start, end in _with_times(table.rows):
+    for where, cells, start, end in _with_checked_times(table, renames):
         split, place = _split(cells.get(split_column, ""), whole_split, where), where.removeprefix(f"{path.parent}/")
         if rows and bool(split) != bool(rows[0].split):
             raise DataError(f"{where}: some rows name a split and others do not; fill the column or empty it")
@@ -63,6 +75,7 @@ def read_manifest(
         extras: dict[str, Any] = {
             "context": clean_context(cells.get("context", ""), where),
             "accepted": _accepted(cells, made, where),
+            "choices": _choices(cells, made, where),
             "other_columns": other_columns(cells),
         }
         rows += [replace(row, split=split, start_seconds=start, end_seconds=end, **extras) for row in made]
@@ -110,8 +123,30 @@ def _split(named: str, whole_split: str | None, where: str) -> str | None:
     return whole_split or split
 
 
+def listed_in(cell: str, where: str) -> tuple[str, ...]:
+    """The items of a cell that separates them with |, or holds a list as JSON or Python writes it."""
+    items: Iterable[object] = cell.split("|")
+    if cell.startswith("[") and cell.endswith("]"):
+        with suppress(ValueError, SyntaxError, TypeError):
+            items = ast.literal_eval(cell)
+    return tuple(filter(None, (clean_sentence(str(item), where) for item in items)))
+
+
+def _choices(cells: dict[str, str], made: list[Row], where: str) -> tuple[str, ...]:
+    choices, row = listed_in(cells.get("choices", ""), where), made[0]
+    if choices and len(BLANK.findall(cells["sentence"])) != 1:
+        raise DataError(f"{where}: choices need a sentence with exactly one blank; empty that cell")
+    if choices and len({*map(fold, choices)}) < 2:
+        raise DataError(f"{where}: there is only one choice, {choices[0]!r}; separate two or more with |")
+    if choices and row.blanked and row.char_range:
+        answer = row.blanked[slice(*row.char_range)]
+        if fold(answer) not in map(fold, choices):
+            raise DataError(f"{where}: the answer {answer!r} is not among the choices; add it to them")
+    return choices
+
+
 def _accepted(cells: dict[str, str], made: list[Row], where: str) -> tuple[str, ...]:
-    answers = tuple(filter(None, (clean_sentence(answer, where) for answer in cells.get("accepted", "").split("|"))))
+    answers = listed_in(cells.get("accepted", ""), where)
     if answers and (len(made) > 1 or made[0].char_range is None):
         raise DataError(f"{where}: accepted answers need a sentence with exactly one blank; empty that cell")
     return answers

@@ -1,6 +1,6 @@
 """The arguments of every reader, and helpers for the readers of published data sets."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -10,10 +10,12 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from manifests.account import Account
 from manifests.config import DataConfig
 from manifests.errors import DataError
+from manifests.formats.columns import words_of
 from manifests.formats.rows import Row, make_rows, read_text
 from manifests.text.words import BLANK
 
 _Content = TypeVar("_Content")
+_SAYS_WHEN = frozenset({"start", "end", "begin", "onset", "timestamp", "timestamps", "segment", "segments", "span"})
 
 
 class AnnotationFile(NamedTuple):
@@ -42,12 +44,18 @@ def read_json(path: Path, reading: Reading, layout: type[_Content]) -> _Content:
         raise DataError(f"{path}{place}: {problem['msg']}; get the file again, or check --data-format") from None
 
 
-def note_keys(entries: Iterable[Entry], account: Account) -> None:
+def note_keys(entries: Iterable[Entry], account: Account, *, not_times: Collection[str] = ()) -> None:
+    """Raises for an unknown key that seems to hold times, unless it is among the format's `not_times`."""
     used: dict[str, Any] = {}
     unused: dict[str, Any] = {}
     for entry in entries:
         used |= dict.fromkeys(sorted(entry.model_fields_set - (entry.model_extra or {}).keys()))
         unused |= entry.model_extra or {}
+    for key in (key for key in unused if key not in not_times and _SAYS_WHEN.intersection(words_of(key))):
+        raise DataError(
+            f"the key {key!r} may say when a sentence happens, which this format does not; "
+            "write a manifest with the columns video, start, end and sentence, or remove that key"
+        )
     account.note(f"keys read: {', '.join(used)}" + (f"; not used: {', '.join(unused)}" if unused else ""))
 
 

@@ -29,6 +29,8 @@ class Extras:
     """Text that a method may read beside the sentence, such as the clip's dialogue."""
     accepted: tuple[str, ...] = ()
     """Other answers that are right too."""
+    choices: tuple[str, ...] = ()
+    """If there are any, a method answers with one of these."""
     other_columns: tuple[tuple[str, str], ...] = ()
     """The name and the cell of each column that is only carried into the predictions."""
     unanswered: bool = False

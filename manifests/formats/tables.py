@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from manifests.account import Account
 from manifests.errors import DataError
-from manifests.formats.columns import OTHER, Header, Renames, header_of
+from manifests.formats.columns import OTHER, Header, Renames, header_of, rivals_of
 from manifests.formats.rows import read_text, split_tabs
 from manifests.formats.workbook import NO_VALUE, read_sheets
+from manifests.text.words import BLANK
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".xlsx")
 
@@ -45,6 +46,34 @@ def read_table(path: Path, encoding: str) -> Iterator[TableRow]:
 
 
 def load_table(path: Path, encoding: str, renames: Renames, account: Account) -> Table:
+    table = _load(path, encoding, renames, own := Account())
+    if better := _settle_rivals(table, renames):
+        return _load(path, encoding, {**renames, **better}, account)
+    account.add(own)
+    return table
+
+
+def _settle_rivals(table: Table, renames: Renames) -> dict[str, str]:
+    """Where two columns could play one role and differ, the sentence is the one with blanks. Otherwise this raises."""
+    better: dict[str, str] = {}
+    for column in ("sentence", "start", "end", "accepted") if table.rows and not table.is_repack else ():
+        rivals = [] if column in renames else rivals_of(column, table.rows[0][1])
+        cells = {name: [own.get(name, "") for _, own in table.rows] for name in (column, *rivals)}
+        if not (differing := [name for name in rivals if any(cells[name]) and cells[name] != cells[column]]):
+            continue
+        fitting = [name for name in (column, *differing) if any(cells[name])]
+        with_blanks = [name for name in fitting if column == "sentence" and any(map(BLANK.search, cells[name]))]
+        if len(chosen := with_blanks or fitting) > 1:
+            rival = differing[0].removeprefix(OTHER)
+            raise DataError(
+                f"{table.rows[0][0]}: {rival!r} and another column could each be the {column}, and they differ; "
+                f'choose, as in --data-columns "{column}={rival}"'
+            )
+        better |= {} if chosen == [column] else {column: chosen[0].removeprefix(OTHER)}
+    return better
+
+
+def _load(path: Path, encoding: str, renames: Renames, account: Account) -> Table:
     suffix = path.suffix.lower()
     if suffix == ".xlsx":
         table = _read_workbook(path, renames, account)
@@ -61,6 +90,11 @@ def load_table(path: Path, encoding: str, renames: Renames, account: Account) ->
     return table
 
 
+def as_written(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from taking text for a formula, as in vfib's own tables."""
+    return cell[1:] if cell[:1] == "'" and cell[1:].lstrip()[:1] in tuple("=+-@") else cell
+
+
 def _under_header(header: Header, lines: _Lines, account: Account) -> Table:
     """The first of the `lines` is the header."""
     (_, header_cells), *body = lines
@@ -71,7 +105,9 @@ def _under_header(header: Header, lines: _Lines, account: Account) -> Table:
     account.note(header.describe())
     rows = []
     for where, cells in body:
-        named = {name: cells[at].strip() if at < len(cells) else "" for name, at in header.positions.items()}
+        named = {
+            name: as_written(cells[at].strip()) if at < len(cells) else "" for name, at in header.positions.items()
+        }
         if any(map(str.strip, cells[len(header.names) :])):
             if not header.is_repack:
                 raise DataError(
@@ -148,7 +184,7 @@ def _read_objects(items: Iterable[tuple[str, object]], renames: Renames, account
 
 
 def _json_cell(column: str, value: object, where: str) -> str:
-    if column == "accepted" and isinstance(value, list):
+    if column in ("accepted", "choices") and isinstance(value, list):
         return "|".join(_json_cell("an answer", answer, where) for answer in value)
     if isinstance(value, list | dict):
         if column.startswith(OTHER):

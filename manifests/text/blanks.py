@@ -11,7 +11,8 @@ from manifests.config import BlanksConfig
 from manifests.errors import DataError
 from manifests.formats.rows import Extras
 from manifests.manifest import Sentence
-from manifests.text.words import BLANK, BLANK_MARK, WORD, fold, is_content_word, word_ranges
+from manifests.text.words import BLANK, BLANK_MARK, WORD, is_content_word, word_ranges
+from vfib_text import fold
 
 _LSMDC_MIN_COUNT = 50
 _LSMDC_SENTENCES = 100_000

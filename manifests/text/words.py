@@ -1,12 +1,12 @@
 """Words and blanks inside a sentence."""
 
-import unicodedata
 from collections.abc import Iterator
 
 import regex
 from icu4py.breakers import WordBreaker
 
 from manifests.errors import DataError
+from vfib_text import canonical, fold
 
 MAX_SENTENCE_CHARACTERS = 2000
 
@@ -15,7 +15,6 @@ BLANK = regex.compile(r"_{3,}")
 # Unlike `re`, `regex` counts combining marks as letters, so Hindi or Thai words stay whole.
 WORD = regex.compile(r"\w+(?:['’-]\w+)*")
 _WITHOUT_SPACES = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]")
-_INVISIBLE = regex.compile("[\u200b\u200e\u200f\u00ad\ufeff]")
 
 _FUNCTION_WORDS = """
     a an the this that these those some any each every both either neither no all few many much more most other
@@ -40,11 +39,6 @@ def word_ranges(text: str) -> Iterator[tuple[int, int]]:
             start += len(word)
 
 
-def fold(word: str) -> str:
-    """The form in which answers are compared."""
-    return word.lower().replace("’", "'")
-
-
 def is_content_word(word: str) -> bool:
     return fold(word) not in STOP_WORDS and any(character.isalpha() for character in word)
 
@@ -59,9 +53,7 @@ def clean_sentence(text: str, where: str, what: str = "sentence") -> str:
         raise DataError(
             f"{where}: the {what} has {len(text):,} characters and the limit is {MAX_SENTENCE_CHARACTERS:,}; split it"
         )
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
-    return " ".join(text.replace("\0", "").split())
+    return canonical(text)
 
 
 def fill_blanks(blanked: str, answers: list[str]) -> tuple[str, list[tuple[int, int]]]:

@@ -3,10 +3,10 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from manifests.video_files.finder import loose, loose_names
+from manifests.video_files.finder import VideoFinder, loose, loose_names
 from manifests.video_files.names import NEVER_CLIPS, Kind, kind_of
 from manifests.video_files.tree import Tree, scan
 
@@ -53,6 +53,14 @@ def list_others(root: Path, tree: Tree, references: Iterable[str] | None) -> Lis
         if versions := [version for file in frames.get(name, [name]) if (version := _version(root, file))]:
             listing[name] = sum(size for size, _ in versions), sum(modified for _, modified in versions)
     return listing
+
+
+def find_videos(root: Path, names: Sequence[str]) -> list[Path]:
+    """The file that each name means. The path of one that is not found does not exist."""
+    tree = scan(root)
+    files = list_videos(root, tree) | list_others(root, tree, names)
+    finder = VideoFinder(files, lambda name: video_digest(root / name))
+    return [root / name if (root / name).is_file() else root / (finder.find(name) or name) for name in names]
 
 
 def _without_annotations(tree: Tree) -> set[str]:

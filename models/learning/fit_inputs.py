@@ -33,6 +33,8 @@ class FitInputs:
     """Moves the progress bar over the blanks that were done before a training was resumed."""
     show_epoch: Callable[[Epoch], object] = lambda epoch: None
     """Logs a finished epoch to the console and TensorBoard."""
+    may_diverge: bool = False
+    """In a sweep: a loss that is not finite only ends the training, and the last epoch says when under `diverged`."""
     start: dict[str, Any] | None = None
     """With --train-from, the `state` of the model to start from. Its words and answers come first in the blueprint's
     lists."""

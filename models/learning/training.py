@@ -12,7 +12,7 @@ from torch import Tensor
 
 from models.chunks import random_chunks
 from models.config import TrainConfig
-from models.errors import ModelError
+from models.errors import DivergedError, ModelError
 from models.examples import UNSEEN, Examples
 from models.learning import processes
 from models.learning.batches import Batches
@@ -56,7 +56,13 @@ def train_in_place(
             inputs.show_epoch(epoch)
         inputs.skip(len(inputs.training.questions) * (len(trainer.history) - 1 if trainer.step else config.epochs))
         while trainer.step and len(trainer.history) <= config.epochs and not _has_stalled(trainer.history, config):
-            trainer.run_epoch(inputs.advance)
+            try:
+                trainer.run_epoch(inputs.advance)
+            except DivergedError as error:
+                if not inputs.may_diverge:
+                    raise
+                trainer.history[-1]["diverged"] = error.epoch
+                break
             inputs.show_epoch(trainer.history[-1])
             if checkpoint and processes.is_first():
                 trainer.save(checkpoint)
@@ -159,7 +165,7 @@ class _Trainer:
             advance(counts[at])
         loss = float(processes.summed(self.step.loss_sum)) / len(self.labels)
         if not math.isfinite(loss):
-            raise ModelError(f"the loss became {loss} in epoch {done + 1}; lower --train-learning-rate")
+            raise DivergedError(done + 1)
         self._validate(loss, time.perf_counter() - started)
 
     def _draw_batches(self) -> tuple[list[Tensor], list[int]]:

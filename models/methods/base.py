@@ -1,19 +1,30 @@
 """The interface of a method. The pipeline, combinations and `predict` know a method by nothing else."""
 
-from collections.abc import Mapping, Sequence
+import traceback
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
 
 from models.blueprint import Blueprint
 from models.errors import ModelError
+from models.free_text import answer_in
 from models.learning.feature_bank import FeatureBank
 from models.learning.fit_inputs import Advance, Epoch, FitInputs
 from models.method_settings import MethodSettings
-from models.methods.rankings import Candidates, Rankings
+from models.methods.rankings import Candidates, Rankings, interleave
+from models.methods.reply_store import ReplyStore
+from models.methods.variants import is_user_code
 from models.questions import Question
 from vfib_fast_paths.guard import current_guard
 from vfib_fast_paths.products import faster_products
+from vfib_text import fold
+
+_READ_AS_FREE_TEXT = 20
+"""How many of a blank's best strings."""
 
 
 class Method:
@@ -30,12 +41,16 @@ class Method:
     """What it also reads if the user asks for that stream. `blueprint.widths` has the views that there are."""
     reads_pictures: ClassVar[bool] = False
     """Whether it calls `bank.pictures`."""
+    reads_context: ClassVar[bool] = False
+    """Whether it reads `question.context`, though it is not built on the model of `[lm]`."""
     learns: ClassVar[bool] = True
     """If not, it needs no training split, runs once for all seeds, and can answer for `vfib predict --zero-shot`."""
     text_only_control: ClassVar[str | None] = None
     """The variant that it must beat to show that the video helps. None: `lm-text` with a language model, or `text`."""
     settings_classes: ClassVar[tuple[type[MethodSettings], ...]] = ()
     """Its own settings and pretrained models. It finds their values with `blueprint.settings_of`."""
+    unread_settings: ClassVar[tuple[str, ...]] = ()
+    """Those of its classes, or of `[train]`, that it has no use for, as `section.key`. A run names them if given."""
     uses_language_model: ClassVar[bool] = False
     """Whether it is built on the model of `[lm]`. It then gets that recipe of training, and finds `blueprint.lm`."""
     uses_image_text_model: ClassVar[bool] = False
@@ -48,6 +63,12 @@ class Method:
     """Its defaults for `[train]`, which take the place of the preset's."""
     can_start_from_model: ClassVar[bool] = False
     """Whether `fit` uses `inputs.start`, for --train-from."""
+    is_remote: ClassVar[bool] = False
+    """Whether it makes a request to a server for each blank. It then needs no GPU, and finds `replies`."""
+    gives_probabilities: ClassVar[bool] = True
+    """If not, there is nothing to calibrate, and the validation split is answered only to be scored."""
+    replies: ReplyStore | None = None
+    """For a remote method in a run: where its replies are kept."""
     calibrated = False
     """Whether its probabilities are calibrated already. If not, Evaluate fits `temperature` on validation."""
     temperature = 1.0
@@ -58,6 +79,11 @@ class Method:
     @classmethod
     def check(cls, blueprint: Blueprint) -> None:
         """Raise `ModelError` for a pretrained model that will not do. Is called before any slow work, with no data."""
+
+    @classmethod
+    def notices(cls, blueprint: Blueprint) -> list[str]:
+        """What a user should know before it runs, such as where data goes. May raise for a missing setting."""
+        return []
 
     @classmethod
     def check_device(cls, blueprint: Blueprint, device: torch.device) -> None:
@@ -80,11 +106,28 @@ class Method:
 
     def choose(self, questions: Sequence[Question], bank: FeatureBank, choices: Sequence[str]) -> Rankings:
         """`answer`, among the choices alone. A method that can score any string overrides this."""
-        return self.answer(questions, bank).among(choices)
+        return _as_answers(self, self.answer(questions, bank), questions, choices).among(choices)
+
+    def choose_each(self, questions: Sequence[Question], bank: FeatureBank) -> Rankings:
+        """`answer`, where some questions have `choices` of their own. One that it lacks ranks below the others."""
+        can_score_any = type(self).choose is not Method.choose
+        groups = defaultdict(list)
+        for row, question in enumerate(questions):
+            groups[frozenset(question.choices) if can_score_any else bool(question.choices)].append(row)
+        parts = []
+        for asked in ([questions[row] for row in rows] for rows in groups.values()):
+            if not asked[0].choices:
+                parts.append(_as_answers(self, self.answer(asked, bank), asked))
+            elif can_score_any:
+                parts.append(_as_answers(self, self.choose(asked, bank, asked[0].choices), asked))
+            else:
+                parts.append(Method.rescore(self, asked, bank, [question.choices for question in asked]))
+        return interleave(parts, list(groups.values()))
 
     def rescore(self, questions: Sequence[Question], bank: FeatureBank, candidates: Candidates) -> Rankings:
         """For a cascade: a ranking of each question's own candidates. Override this if it can score any string."""
-        return self.answer(questions, bank).restricted_to(candidates)
+        known = [each for own in candidates for each in own]
+        return _as_answers(self, self.answer(questions, bank), questions, known).restricted_to(candidates)
 
     def answer_with_progress(self, questions: Sequence[Question], bank: FeatureBank, advance: Advance) -> Rankings:
         """A slow method overrides this, to move the progress bar as it goes."""
@@ -108,16 +151,18 @@ def ask_method(
 ) -> Rankings:
     """Its rankings, checked and at its temperature: of the `candidates`, of the `choices`, or of any answer."""
     name = method.blueprint.model.variant
-    with torch.no_grad(), faster_products(current_guard(), bank.device):
+    with naming_faults(name), torch.no_grad(), faster_products(current_guard(), bank.device):
         if candidates is not None:
             rankings = method.rescore(questions, bank, candidates)
             advance(len(questions))
         elif choices:
             rankings = method.choose(questions, bank, choices)
+        elif any(question.choices for question in questions):
+            rankings = method.choose_each(questions, bank)
+            advance(len(questions))
         else:
             rankings = method.answer_with_progress(questions, bank, advance)
-    if not isinstance(rankings, Rankings) or len(rankings) != len(questions):
-        raise ModelError(f"`answer` of {name} must return Rankings, one for each question")
+    rankings = _as_answers(method, rankings, questions, [*choices, *(each for own in candidates or () for each in own)])
     for view, weights_BT in rankings.attention.items():
         if weights_BT.shape != (len(questions), bank.num_steps.get(view)):
             raise ModelError(
@@ -125,3 +170,35 @@ def ask_method(
                 "give (blanks, steps), for a view that the method reads"
             )
     return rankings.at_temperature(method.temperature)
+
+
+def _as_answers(method: Method, rankings: object, questions: Sequence[Question], known: Iterable[str] = ()) -> Rankings:
+    """What a method has returned, checked, and with free text such as "Man." read as the answer that it means."""
+    if not isinstance(rankings, Rankings) or len(rankings) != len(questions):
+        raise ModelError(f"`answer` of {method.blueprint.model.variant} must return Rankings, one for each question")
+    answers = {*method.blueprint.answers, *map(fold, known)}
+    if rankings.notes or all(text in answers or text.isalnum() for text in rankings.strings):
+        return rankings
+    best = rankings.top(_READ_AS_FREE_TEXT)
+    meant = [
+        {text: answer for text in own if (answer := answer_in(text, question, answers)) not in (text, "")}
+        for own, question in zip(best, questions, strict=True)
+    ]
+    if not any(meant):
+        return rankings
+    return replace(rankings.renamed(meant), notes={"reply": [next(iter(own), "") for own in best]})
+
+
+@contextmanager
+def naming_faults(variant: str) -> Iterator[None]:
+    """vfib shows an OSError as one line, without a traceback. For one in a user's method, that line says where."""
+    try:
+        yield
+    except OSError as error:
+        package = variant.partition(":")[0].partition(".")[0]
+        frames = traceback.walk_tb(error.__traceback__)
+        theirs = [each for each in frames if each[0].f_globals.get("__name__", "").partition(".")[0] == package]
+        if not (is_user_code(variant) and theirs):
+            raise
+        code, line = theirs[-1][0].f_code, theirs[-1][1]
+        raise ModelError(f"{variant} failed in {code.co_name}, {code.co_filename} line {line}: {error}") from None

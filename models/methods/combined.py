@@ -35,6 +35,9 @@ class Combined(Method):
     def choose(self, questions: Sequence[Question], bank: FeatureBank, choices: Sequence[str]) -> Rankings:
         return self._ask(questions, bank, choices=choices)
 
+    def choose_each(self, questions: Sequence[Question], bank: FeatureBank) -> Rankings:
+        return self._ask(questions, bank)
+
     def rescore(self, questions: Sequence[Question], bank: FeatureBank, candidates: Candidates) -> Rankings:
         return self._ask(questions, bank, candidates)
 

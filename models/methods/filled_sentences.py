@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from models.learning.feature_bank import FeatureBank
-from models.methods.rankings import fold
 from models.pretrained.chat_prompt import Shown
 from models.pretrained.next_words import written_after
 from models.pretrained.phrases import write_phrases
 from models.pretrained.prompts import make_prompt
 from models.pretrained.viewing import Viewing
 from models.questions import Question, rows_by_sentence
+from vfib_text import fold
 
 PICTURE_TOKENS = "picture_tokens"
 """The view with the output of the model's vision tower."""

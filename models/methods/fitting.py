@@ -13,7 +13,7 @@ from models.errors import ModelError
 from models.learning import processes
 from models.learning.devices import torch_threads
 from models.learning.fit_inputs import Epoch, FitInputs
-from models.methods.base import Method, ask_method
+from models.methods.base import Method, ask_method, naming_faults
 from models.methods.model_file import build_method, load_methods, save_methods
 from models.methods.variants import find_variant
 
@@ -32,7 +32,7 @@ def fit_method(blueprint: Blueprint, inputs: FitInputs, path: Path) -> list[Epoc
     name, method = blueprint.model.variant, build_method(blueprint)
     if inputs.start is not None and not method.can_start_from_model:
         raise ModelError(f"{name} cannot start from a stored model; leave out --train-from")
-    with torch_threads(method.threads(inputs.cores)):
+    with naming_faults(name), torch_threads(method.threads(inputs.cores)):
         history = _checked_history(method.fit(inputs), method)
         if not processes.is_first():
             return history

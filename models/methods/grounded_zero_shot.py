@@ -15,13 +15,14 @@ from models.learning.feature_bank import FeatureBank
 from models.learning.fit_inputs import Advance, FitInputs
 from models.learning.scoring import predict_at_once
 from models.methods.base import Method
-from models.methods.rankings import Rankings, fold
+from models.methods.rankings import Rankings
 from models.networks.language import ZeroShotEncoder
 from models.networks.network import Network
 from models.pretrained import hub
 from models.pretrained.kept import KeptFile
 from models.pretrained.word_embeddings import WordEmbeddings
 from models.questions import Question, fill_in_order
+from vfib_text import fold
 
 CANDIDATES = 20
 """Without a list of answers, how many of the language model's best words are looked for beside the visible ones."""
@@ -77,7 +78,7 @@ class GroundedZeroShot(Method):
 
     @cached_property
     def _own_words(self) -> tuple[str, ...]:
-        return self.blueprint.answers or tuple(self._encoder.whole_words())
+        return self.blueprint.answers or tuple(self._encoder.open_words())
 
     def fit(self, inputs: FitInputs) -> None:
         """Nothing is learnt. The answers are embedded now, so that every job that answers finds them in the model."""

@@ -11,6 +11,7 @@ from models.methods.rankings import Rankings
 from models.networks.language import ZeroShotEncoder
 from models.networks.network import Network
 from models.questions import Question
+from vfib_text import fold
 
 _WORDS_KEPT = 100
 """Of the tens of thousands in the model's vocabulary."""
@@ -28,11 +29,22 @@ class LmZeroShot(NetworkMethod):
         if not blueprint.answers:
             encoder = self.network.encoder
             assert isinstance(encoder, ZeroShotEncoder)
-            self.network.blueprint = blueprint.model_copy(update={"answers": tuple(encoder.whole_words())})
+            self.network.blueprint = blueprint.model_copy(update={"answers": tuple(encoder.open_words())})
             encoder.use_answers(self.network.blueprint.answers)
 
     def fit(self, inputs: FitInputs) -> list[Epoch]:
         return []
+
+    def choose(self, questions: Sequence[Question], bank: FeatureBank, choices: Sequence[str]) -> Rankings:
+        encoder, own = self.network.encoder, self.network.blueprint
+        assert isinstance(encoder, ZeroShotEncoder)
+        self.network.blueprint = own.model_copy(update={"answers": tuple(dict.fromkeys(map(fold, choices)))})
+        try:
+            with encoder.answering_with(self.network.blueprint.answers):
+                scores = predict(self.network.to(bank.device), questions, bank)
+            return Rankings.over_one_list(self.network.blueprint.answers, *scores)
+        finally:
+            self.network.blueprint = own
 
     def answer_with_progress(self, questions: Sequence[Question], bank: FeatureBank, advance: Advance) -> Rankings:
         scores = predict(self.network.to(bank.device), questions, bank, advance)

@@ -14,8 +14,8 @@ from models.blueprint import Blueprint
 from models.errors import ModelError
 from models.learning.tensor_files import read_tensors, write_tensors
 from models.method_settings import LanguageModelConfig, PublishedModelConfig, VisionLanguageConfig
-from models.methods.base import Method
-from models.methods.variants import find_variant, is_user_code
+from models.methods.base import Method, naming_faults
+from models.methods.variants import find_variant, is_user_code, untrusted_flags
 
 _NO_EXTRAS: dict[str, Any] = {"temperature": 1.0, "calibrated": True, "arrays": [], "values": {}}
 """What is stored of a member besides its blueprint and its tensors. A network has none of it."""
@@ -23,7 +23,8 @@ _NO_EXTRAS: dict[str, Any] = {"temperature": 1.0, "calibrated": True, "arrays": 
 
 def build_method(blueprint: Blueprint) -> Method:
     """The blueprint's variant, untrained."""
-    return find_variant(blueprint.model.variant).method_class(blueprint)
+    with naming_faults(blueprint.model.variant):
+        return find_variant(blueprint.model.variant).method_class(blueprint)
 
 
 def save_methods(path: Path, methods: Sequence[Method], **metadata: Any) -> None:
@@ -55,11 +56,13 @@ def load_methods(
     trusted: Collection[str] = (),
     vision_language_model: str | None = None,
     moved: Mapping[str, str] | None = None,
+    unkeyed: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> tuple[list[Method], dict[str, Any]]:
     """The file's methods, on the CPU, and its other metadata.
 
     `moved` says by section where a pretrained model is now; `language_model` and `vision_language_model` are short
-    for two of its entries. A `package.module:NAME` that the file names is imported only if it is `trusted`.
+    for two of its entries. A `package.module:NAME` that the file names is imported only if it is `trusted`, and the
+    same holds for an address that data goes to. `unkeyed` has, by section, today's values of what is `not_in_key`.
     """
     groups, metadata = read_tensors(path)
     try:
@@ -72,12 +75,15 @@ def load_methods(
     if any(name not in trusted for name in names):
         option = "--model-variant" if len(stored) == 1 else "--model-members"
         raise ModelError(f"{path} needs code that is not vfib's; if you trust it, pass {option} {','.join(names)}")
+    for blueprint, _ in stored:
+        if asked := untrusted_flags(blueprint, trusted):
+            raise ModelError(f"{path} sends your data to a server; if you trust that, pass {asked}")
     places = {LanguageModelConfig.section: language_model, VisionLanguageConfig.section: vision_language_model}
     methods = []
     for at, (blueprint, extras) in enumerate(stored):
         tensors = groups.get(str(at), {})
         try:
-            method = build_method(_for_this_machine(blueprint, places | dict(moved or {})))
+            method = build_method(_for_this_machine(blueprint, places | dict(moved or {}), unkeyed or {}))
             method.load_state(tensors | {name: tensors[name].numpy() for name in extras["arrays"]} | extras["values"])
         except (KeyError, RuntimeError, ValidationError) as error:
             raise _unloadable(path, error) from None
@@ -86,13 +92,15 @@ def load_methods(
     return methods, metadata
 
 
-def _for_this_machine(blueprint: Blueprint, moved: Mapping[str, str | None]) -> Blueprint:
+def _for_this_machine(
+    blueprint: Blueprint, moved: Mapping[str, str | None], unkeyed: Mapping[str, Mapping[str, Any]]
+) -> Blueprint:
     """With the `moved` models' paths, and with defaults for any settings that are newer than the file."""
     for group in find_variant(blueprint.model.variant).settings:
         values = blueprint.settings_of(group) if blueprint.has_settings(group) else group()
         if isinstance(values, PublishedModelConfig) and (place := moved.get(group.section)):
             values = values.model_copy(update={"model": place})
-        blueprint = blueprint.with_settings(values)
+        blueprint = blueprint.with_settings(values.model_copy(update=unkeyed.get(group.section)))
     return blueprint
 
 

@@ -9,12 +9,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from models.blueprint import Blueprint
+from models.config import TrainConfig
 from models.learning.feature_bank import FeatureBank
 from models.learning.fit_inputs import FitInputs
 from models.method_settings import NeighboursConfig
 from models.methods.base import Method
-from models.methods.rankings import Rankings, fold
+from models.methods.rankings import Rankings
 from models.questions import Question
+from vfib_text import fold
 
 _CLIPS_AT_ONCE = 256
 _SAME_CLIP = 0.9995
@@ -29,6 +31,7 @@ class NearestCaptions(Method):
 
     views = ("frames",)
     settings_classes = (NeighboursConfig,)
+    unread_settings = tuple(f"train.{key}" for key in TrainConfig.model_fields)
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)

@@ -11,6 +11,7 @@ from torch.nn import functional
 from models.errors import ModelError
 from models.examples import UNSEEN
 from models.metrics.calibration import fit_temperature
+from vfib_text import fold
 
 TOP = 5
 _UNLISTED = -1
@@ -33,6 +34,8 @@ class Rankings:
     """Log-probabilities, on the CPU."""
     attention: dict[str, Tensor] = field(default_factory=dict)
     """Weights (B, steps) over each view that the method attended to."""
+    notes: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
+    """A text for each blank: its `reply` as it was written, and its `problem` if that was not a whole answer."""
 
     @classmethod
     def from_scores(
@@ -40,6 +43,7 @@ class Rankings:
     ) -> "Rankings":
         """When all blanks choose from one list. The scores are logits or log-probabilities, a tensor or an array."""
         scores_BV = torch.as_tensor(scores_BV).detach().float().cpu()
+        _check_are_text(candidates)
         if scores_BV.ndim != 2 or scores_BV.shape[1] != len(candidates) or not len(candidates):
             raise ModelError(
                 f"scores of the shape {tuple(scores_BV.shape)} are not (blanks, {len(candidates)} candidates)"
@@ -57,7 +61,11 @@ class Rankings:
         numbers_BK = torch.full((len(blanks), 1 + max(map(len, blanks), default=0)), _UNLISTED)
         probabilities_BK = torch.zeros(numbers_BK.shape)
         for row, blank in enumerate(blanks):
-            values = [float(value) for value in blank.values()]
+            try:
+                values = [float(value) for value in blank.values()]
+            except (AttributeError, TypeError, ValueError):
+                raise ModelError(f"a blank's answers must be a dict of strings and numbers, unlike {blank!r}") from None
+            _check_are_text(blank)
             if not (0 < sum(values) <= 1 + _ROUNDING and min(values) >= 0):
                 raise ModelError(
                     f"the probabilities of a blank must add up to more than 0 and at most 1, unlike {dict(blank)}"
@@ -108,7 +116,15 @@ class Rankings:
         scores_BC = torch.stack([scores_BK.amax(1) for scores_BK in found], 1)
         scores_BC = torch.where(scores_BC.isneginf(), self.unlisted_score(), scores_BC)
         scores_BC = scores_BC.masked_fill(wanted_BC == _UNLISTED, -math.inf).log_softmax(1)
-        return Rankings(list(numbers), wanted_BC, scores_BC, self.attention)
+        return Rankings(list(numbers), wanted_BC, scores_BC, self.attention, notes=self.notes)
+
+    def renamed(self, names: Sequence[Mapping[str, str]]) -> "Rankings":
+        """With other strings for some of each blank's candidates. Those that become equal are added up."""
+        numbers, numbers_BK = {string: at for at, string in enumerate(self.strings)}, self.numbers_BK.clone()
+        for row, own in enumerate(names):
+            for old, new in own.items():
+                numbers_BK[row, self.numbers_BK[row] == numbers[old]] = numbers.setdefault(new, len(numbers))
+        return replace(_summed([replace(self, strings=list(numbers), numbers_BK=numbers_BK)]), notes=self.notes)
 
     def without_unlisted(self) -> "Rankings":
         """The listed strings with the probabilities that they have, which may then add up to less than 1."""
@@ -185,6 +201,14 @@ def concatenate(parts: Sequence[Rankings]) -> Rankings:
     return Rankings(strings, padded(renumbered, _UNLISTED), padded((part.scores_BK for part in parts), -math.inf))
 
 
+def interleave(parts: Sequence[Rankings], rows: Sequence[Sequence[int]]) -> Rankings:
+    """One ranking from parts that have these `rows` of it."""
+    joined, order = concatenate(parts), torch.tensor([row for own in rows for row in own]).argsort()
+    views = set.intersection(*(set(part.attention) for part in parts))
+    attention = {view: torch.cat([part.attention[view] for part in parts])[order] for view in views}
+    return Rankings(joined.strings, joined.numbers_BK[order], joined.scores_BK[order], attention)
+
+
 def side_by_side(members: Sequence[Rankings]) -> list[Rankings]:
     """The same rankings, with a blank's candidates in the same columns in all. One that a member lacks has -inf."""
     strings, renumbered = _common_numbers(members)
@@ -204,6 +228,11 @@ def side_by_side(members: Sequence[Rankings]) -> list[Rankings]:
     ]
 
 
+def _check_are_text(candidates: Iterable[object]) -> None:
+    for odd in (each for each in candidates if not isinstance(each, str)):
+        raise ModelError(f"the candidates must be strings, unlike {odd!r}; write a number as text, with str()")
+
+
 def _summed(members: Sequence[Rankings]) -> Rankings:
     """Each blank's candidates, with the probabilities of equal strings added up."""
     aligned = side_by_side(members)
@@ -218,8 +247,3 @@ def _common_numbers(members: Sequence[Rankings]) -> tuple[list[str], list[Tensor
         new_numbers = [numbers.setdefault(string, len(numbers)) for string in member.strings]
         renumbered.append(torch.tensor([*new_numbers, _UNLISTED])[member.numbers_BK])
     return list(numbers), renumbered
-
-
-def fold(string: str) -> str:
-    """The form that the right answers are in."""
-    return " ".join(string.lower().replace("’", "'").split())

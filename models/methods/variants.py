@@ -2,6 +2,8 @@
 
 import pkgutil
 import re
+import shlex
+from collections.abc import Collection
 from typing import Any
 
 from models.errors import ModelError
@@ -72,6 +74,8 @@ METHOD_VARIANTS = {
     "vlm": Variant(
         "Rescored by a vision-language model, untrained", None, head=None, method="methods.rescoring.Rescoring"
     ),
+    "chat": Variant("Model behind an endpoint", None, head=None, method="methods.chat.Chat"),
+    "chat-text": Variant("Model behind an endpoint, without frames", None, head=None, method="methods.chat.ChatText"),
     "nearest-captions": Variant(
         "Words of the nearest training clips", None, head=None, method="methods.nearest_captions.NearestCaptions"
     ),
@@ -129,6 +133,17 @@ def find_variant(name: str) -> Variant:
             'each with a name in lower-case letters and digits, such as section = "mine"'
         )
     return named
+
+
+def untrusted_flags(blueprint: Any, trusted: Collection[str]) -> str:
+    """The flags that a user must give before a stored model may send data where it says. Empty if there are none."""
+    groups = [group for group in find_variant(blueprint.model.variant).settings if blueprint.has_settings(group)]
+    values = {
+        f"--{each.section}-{key}": getattr(blueprint.settings_of(each), key)
+        for each in groups
+        for key in each.need_trust
+    }
+    return shlex.join(f"{flag}={value}" for flag, value in values.items() if value not in trusted)
 
 
 def _is_settings_class(declared: Any) -> bool:

@@ -16,7 +16,7 @@ from models.learning.training import train_in_place
 from models.method_settings import VisionLanguageConfig
 from models.methods import filled_sentences as sentences
 from models.methods.base import Method
-from models.methods.rankings import Candidates, Rankings, fold
+from models.methods.rankings import Candidates, Rankings
 from models.networks.captions import CaptionWriter
 from models.pretrained.adapted_captioner import AdaptedCaptioner
 from models.pretrained.chat_model import check_memory, check_takes_stored_tokens
@@ -24,6 +24,7 @@ from models.pretrained.next_words import NextWords
 from models.pretrained.viewing import Viewing
 from models.questions import Question, rows_by_sentence
 from vfib_fast_paths.guard import current_guard, guarding
+from vfib_text import fold
 
 _SOMEONE = "someone"
 _RECIPE = {"optimizer": "adamw", "epochs": 1, "batch_size": 32, "learning_rate": 1e-3, "weight_decay": 0.01}
@@ -33,8 +34,10 @@ class VlmLora(Method):
     """score = log P(the filled sentence | key frames), for the training answers that it would likeliest write next."""
 
     views: ClassVar[tuple[str, ...]] = (sentences.PICTURE_TOKENS,)
+    reads_context = True
     text_only_control = "vlm-lora-text"
     settings_classes = (VisionLanguageConfig,)
+    unread_settings: ClassVar[tuple[str, ...]] = ("vlm.weight", "vlm.as_video", "train.visual_budget")
     recipe = _RECIPE
     can_use_several_gpus = True
     can_use_several_processes = True
@@ -145,6 +148,7 @@ class VlmLoraText(VlmLora):
     """The text-only control: the same model and training, with no pictures in its prompt."""
 
     views = ()
+    unread_settings = (*VlmLora.unread_settings, "vlm.frames")
 
 
 def _captions(examples: Examples) -> list[Question]:

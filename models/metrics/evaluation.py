@@ -1,7 +1,9 @@
 """Accuracy on held-out blanks, with shuffled videos as a control. Every blank weighs the same."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
+
+from models.free_text import without_article
 
 Best = dict[str, float]
 """A blank's best strings with their probabilities, the best first."""
@@ -32,6 +34,15 @@ def score(top: Sequence[Best], shuffled: Sequence[Best], answers: Sequence[str])
     if not any(answers):
         return Scored(metrics | {"accuracy": None, "top5": None}, columns | {"correct": [None] * count})
     return Scored(metrics, columns)
+
+
+def allowing_an_article(best: Best, answer: str, known: Container[str] = ()) -> Best:
+    """With "a man" as the answer `man`, unless the `known` answers tell the two apart."""
+    merged: Best = {}
+    for text, probability in best.items():
+        meant = answer if text not in known and without_article(text) == answer else text
+        merged[meant] = merged.get(meant, 0) + probability
+    return merged
 
 
 def _first_is_right(top: Sequence[Best], answers: Sequence[str]) -> list[bool]:

@@ -2,9 +2,17 @@
 
 import re
 import string
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from statistics import fmean
 
 _IGNORED = re.compile(rf"\b(a|an|the)\b|[{re.escape(string.punctuation)}]")
+
+
+def phrase_scores(predictions: Sequence[str], accepted: Sequence[Sequence[str]]) -> dict[str, float]:
+    """The mean of each score below. Empty if there are no phrases, and no blank has more than one right answer."""
+    if not any(len(own) > 1 or " " in text + own[0] for text, own in zip(predictions, accepted, strict=True)):
+        return {}
+    return {score.__name__: fmean(map(score, predictions, accepted)) for score in (exact_match, token_f1)}
 
 
 def exact_match(prediction: str, accepted: Iterable[str]) -> bool:

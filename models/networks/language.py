@@ -1,7 +1,8 @@
 """A frozen masked language model as the encoder: as it is, with adapters, and with the video in its input."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
@@ -14,7 +15,7 @@ from models.networks.components import Encoder, Text, Views, pad
 from models.pretrained import hub
 from models.pretrained.kept import KeptFile
 from models.pretrained.masked_lm import load_masked_lm
-from models.pretrained.prompts import spell_answers, tokenise_prompts
+from models.pretrained.prompts import spell_answers, spelling_of, tokenise_prompts
 from models.questions import Question
 
 _QUERY_AND_VALUE = (
@@ -40,7 +41,7 @@ class LanguageEncoder(Encoder):
         self._config = blueprint.lm
         self._tokenizer, model, output = load_masked_lm(blueprint.lm)
         self.model, self.output, self.size = model, output, output.in_features
-        self._spellings = spell_answers(blueprint.answers, self._tokenizer)
+        self._spellings = spell_answers(blueprint.answers, self._tokenizer, touching=True)
         self.register_buffer("fingerprint", _fingerprint(model))
         self.register_load_state_dict_pre_hook(LanguageEncoder._check_fingerprint)
 
@@ -80,38 +81,61 @@ class ZeroShotEncoder(LanguageEncoder):
     has no chance keeps the log-probability of its first token at a single mask.
     """
 
-    _whole: dict[str, Any] | None = None
-    """The `whole_words` and their spellings, once they have been asked for."""
+    _open: dict[str, Any] | None = None
+    """The `open_words` and their spellings, once they have been asked for."""
 
     def use_answers(self, answers: Sequence[str]) -> None:
         """Score these from now on. Nothing was trained, so any list will do."""
-        known = self._whole["spellings"] if self._whole and list(answers) == self._whole["words"] else None
-        self._spellings = known or spell_answers(answers, self._tokenizer)
+        known = self._open["spellings"] if self._open and list(answers) == self._open["words"] else None
+        self._spellings = known or spell_answers(answers, self._tokenizer, touching=True)
+
+    @contextmanager
+    def answering_with(self, answers: Sequence[str]) -> Iterator[None]:
+        before = self._spellings
+        self.use_answers(answers)
+        try:
+            yield
+        finally:
+            self._spellings = before
 
     def whole_words(self) -> list[str]:
         """The words in lower case that the model has one token for."""
-        file = KeptFile(hub.fetch(self._config), "whole words")
-        if not (whole := self._whole or file.read()[1]):
-            words = self._find_whole_words()
-            file.write({}, **(whole := {"words": words, "spellings": spell_answers(words, self._tokenizer)}))
-        self._whole = whole
-        return list(whole["words"])
+        words = self.open_words()
+        assert self._open is not None
+        return [word for word, tokens in zip(words, self._open["spellings"][0], strict=True) if tokens]
 
-    def _find_whole_words(self) -> list[str]:
+    def open_words(self) -> list[str]:
+        """What it answers with if there is no list: those words and, for a blank after a hyphen, such as `haired`."""
+        file = KeptFile(hub.fetch(self._config), "open words")
+        if not (found := self._open or file.read()[1]):
+            file.write({}, **(found := self._find_open_words()))
+        self._open = found
+        return list(found["words"])
+
+    def _find_open_words(self) -> dict[str, Any]:
+        """A word has no spelling for the places in which it is not offered."""
         texts = {
             text.strip() for text in self._tokenizer.batch_decode([[token] for token in range(len(self._tokenizer))])
         }
         words = sorted(text for text in texts if text.isalpha() and text == text.lower())
-        inside, _ = spell_answers(words, self._tokenizer)
-        return [word for word, tokens in zip(words, inside, strict=True) if len(tokens) == 1]
+        spelt = {
+            word: forms if len(forms[0]) == 1 else [[], [], forms[2]]
+            for word, *forms in zip(words, *spell_answers(words, self._tokenizer, touching=True), strict=True)
+            if 1 in (len(forms[0]), len(forms[2]))
+        }
+        return {"words": list(spelt), "spellings": [[forms[at] for forms in spelt.values()] for at in range(3)]}
 
     def score(self, sentence_BD: Tensor, seen: list[Tensor], text: Text) -> Tensor:
-        logs_BW = functional.log_softmax(self.output(sentence_BD).float(), -1)
-        scores_BV = logs_BW.new_empty(len(logs_BW), len(self._spellings[0]))
-        for opens, spellings in enumerate(self._spellings):
-            if len(rows := (text["opens_B"] == opens).nonzero()[:, 0]):
-                by_first_token_BV = logs_BW[rows[:, None], [tokens[0] for tokens in spellings]]
-                scores_BV[rows] = self._with_long_answers(by_first_token_BV, spellings, _rows_of(text, rows))
+        logs_BW, spelling_B = functional.log_softmax(self.output(sentence_BD).float(), -1), spelling_of(text)
+        scores_BV = logs_BW.amin(1, keepdim=True).repeat(1, len(self._spellings[0]))
+        for number, spellings in enumerate(self._spellings):
+            if len(rows := (spelling_B == number).nonzero()[:, 0]):
+                offered = [at for at, tokens in enumerate(spellings) if tokens]
+                own = [spellings[at] for at in offered]
+                by_first_token_BV = logs_BW[rows[:, None], [tokens[0] for tokens in own]]
+                scores_BV[rows[:, None], offered] = self._with_long_answers(
+                    by_first_token_BV, own, _rows_of(text, rows)
+                )
         return scores_BV
 
     def _with_long_answers(self, scores_BV: Tensor, spellings: list[list[int]], text: Text) -> Tensor:
@@ -163,8 +187,8 @@ class AdaptedEncoder(LanguageEncoder):
         self.change = zero_linear(self.size, len(blueprint.answers), bias=True)
 
     def score(self, sentence_BD: Tensor, seen: list[Tensor], text: Text) -> Tensor:
-        inside_BV, opening_BV = functional.linear(sentence_BD, self.start_weight, self.start_bias).chunk(2, 1)
-        return torch.where(text["opens_B"][:, None], opening_BV, inside_BV) + self.change(sentence_BD)
+        by_spelling_B3V = functional.linear(sentence_BD, self.start_weight, self.start_bias).unflatten(1, (3, -1))
+        return by_spelling_B3V.take_along_dim(spelling_of(text)[:, None, None], 1)[:, 0] + self.change(sentence_BD)
 
 
 class VideoEncoder(AdaptedEncoder):

@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
-from models.errors import ModelError
+from models.errors import QuestionError
 from models.networks.components import Text, pad
 from models.questions import Question
 
 _CLOSERS = "\"'”’)"
+_OPENERS = " \"'“‘«([¿¡"
 _MAX_TOKENS = 512
 
 
@@ -42,20 +43,27 @@ def tokenise_prompts(questions: Sequence[Question], tokenizer: Any, someone: str
     if len(longest := max(rows, key=len)) > limit:
         at = rows.index(longest)
         size = f"{len(longest)} tokens{' with its context' if questions[at].context else ''}"
-        raise ModelError(f"the sentence {prompts[at][:40]!r}... has {size} and the limit is {limit}; shorten it")
+        raise QuestionError(f"the sentence {prompts[at][:40]!r}... has {size} and the limit is {limit}; shorten it")
     masks = [[at for at, token in enumerate(row) if token == tokenizer.mask_token_id] for row in rows]
     return {
         "tokens_BL": pad(rows, len(longest), tokenizer.pad_token_id),
         "blank_B": torch.tensor([places[question.target] for places, question in zip(masks, questions, strict=True)]),
-        "opens_B": torch.tensor([not question.target and not question.pieces[0].strip() for question in questions]),
+        "opens_B": torch.tensor([not each.target and not each.pieces[0].strip(_OPENERS) for each in questions]),
+        "touches_B": torch.tensor([bool(each.pieces[each.target][-1:].strip()) for each in questions]),
         "width_B": torch.tensor([len(row) for row in rows]),
     }
 
 
-def spell_answers(answers: Sequence[str], tokenizer: Any) -> list[list[list[int]]]:
-    """The tokens of each answer inside a sentence, and at its start."""
+def spell_answers(answers: Sequence[str], tokenizer: Any, *, touching: bool = False) -> list[list[list[int]]]:
+    """The tokens of each answer after a space, at the sentence's start and, if `touching`, right after a hyphen."""
+    forms = [[" " + answer for answer in answers], [answer[:1].upper() + answer[1:] for answer in answers]]
+    forms += [list(answers)] if touching else []
     if not answers:
-        return [[], []]
-    forms = [" " + answer for answer in answers], [answer[:1].upper() + answer[1:] for answer in answers]
+        return [[] for _ in forms]
     spelled = (tokenizer(form, add_special_tokens=False)["input_ids"] for form in forms)
     return [[tokens or [tokenizer.unk_token_id] for tokens in rows] for rows in spelled]
+
+
+def spelling_of(text: Text) -> torch.Tensor:
+    """(B,): which of the three spellings each blank takes."""
+    return torch.where(text["opens_B"], 1, 2 * text["touches_B"].long())

@@ -19,9 +19,9 @@ from pipeline.errors import PipelineError
 
 RELEASE = "0.2.0"
 ROOT = Path(__file__).parents[2]
-PACKAGES = ("extractors", "manifests", "models", "pipeline", "vfib_fast_paths", "vfib_hub")
+PACKAGES = ("extractors", "manifests", "models", "pipeline", "vfib_fast_paths", "vfib_hub", "vfib_text")
 
-_MODEL_CODE = ("models", "vfib_fast_paths", "vfib_hub")
+_MODEL_CODE = ("models", "vfib_fast_paths", "vfib_hub", "vfib_text")
 _TABLES = (
     *("models.config", "models.method_settings", "models.variant"),
     *("models.methods.variants", "models.methods.combination"),

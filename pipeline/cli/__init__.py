@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pipeline.cli import clean, compare, doctor, export, plan, predict, runs, status, submit, weights
+from pipeline.cli import browse, clean, compare, doctor, export, plan, predict, runs, score, status, submit, weights
 from pipeline.config.flags import add_flags, learn_flags_of_user_methods, read_settings
 from pipeline.errors import EXPECTED_ERRORS, describe
 
@@ -16,6 +16,8 @@ _COMMANDS = {
     "plan": plan,
     "runs": runs,
     "compare": compare,
+    "score": score,
+    "browse": browse,
     "clean": clean,
     "submit": submit,
     "status": status,

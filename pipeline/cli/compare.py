@@ -1,4 +1,4 @@
-"""Test whether two runs or variants differ, and show the blanks on which they do."""
+"""Test whether two runs, variants or files of predictions differ, and show the blanks on which they do."""
 
 import argparse
 import json
@@ -15,7 +15,7 @@ _SHOWN = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", metavar="A", help="a run's name or id, a variant, or RUN/VARIANT")
+    parser.add_argument("a", metavar="A", help="a run's name or id, a variant, RUN/VARIANT, or a file to score")
     parser.add_argument("b", metavar="B", help="the same")
     parser.add_argument(
         "--run", metavar="NAME_OR_ID", help="whose variants A and B are; unset: the latest that has them"
@@ -28,11 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, settings: Settings) -> None:
-    from pipeline.runs.comparing import compare, find_side
+    from pipeline.runs.comparing import compare, find_sides
 
     if options.disagreements and options.disagreements.exists():
         raise PipelineError(f"{options.disagreements} exists; choose another name")
-    a, b = (find_side(settings.run.workdir, name, options.run) for name in (options.a, options.b))
+    a, b = find_sides(settings, (options.a, options.b), options.run, options.split)
     found = compare(a, b, options.split)
     blanks, differing = found.blanks, found.disagreements
     sides = {

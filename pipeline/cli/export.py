@@ -1,45 +1,66 @@
-"""Write the latest model, or the features, in a form that needs no work folder."""
+"""Write the latest model, the features or the blanks in a form that needs no work folder."""
 
 import argparse
 from pathlib import Path
 
+from pipeline.caching.atomic_files import csv_text, json_lines, replacing
 from pipeline.cli.common import FOLDERS
 from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
 from pipeline.progress import say
+from pipeline.runs.benchmark import make_benchmark
 from pipeline.runs.recorded import model_of, recorded_models
+from pipeline.runs.recorded_run import RecordedRun
+from pipeline.work.random_weights import random_weights_of
 
-USAGE = "(model FILE | features FILE.h5 | features FOLDER) [--run NAME_OR_ID] [--overwrite] [--run-workdir DIR]"
+USAGE = "(model FILE | features FILE.h5 | features FOLDER | blanks FILE.csv [--hard]) [--run NAME_OR_ID] [options]"
 SETTINGS = FOLDERS
+_DEFAULT_NAMES = {"model": "model.safetensors", "features": "features.h5", "blanks": "blanks.csv"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("what", choices=("model", "features"))
-    parser.add_argument("target", type=Path, nargs="?", metavar="FILE", help="unset: model.safetensors or features.h5")
+    parser.add_argument("what", choices=("model", "features", "blanks"))
+    parser.add_argument(
+        "target", type=Path, nargs="?", metavar="FILE", help="unset: model.safetensors, features.h5 or blanks.csv"
+    )
+    parser.add_argument("--hard", action="store_true", help="only the blanks that the text-only control gets wrong")
     parser.add_argument("--format", choices=("hdf5", "npy"), help="of features; unset: hdf5 for a name in .h5 or .hdf5")
     parser.add_argument("--run", metavar="NAME_OR_ID", help="unset: the latest that has what is asked for")
     parser.add_argument("--overwrite", action="store_true", help="replace a file that is already there")
 
 
 def run(options: argparse.Namespace, settings: Settings) -> None:
-    from pipeline.inference import feature_export, feature_set
-
-    default = (
-        "model.safetensors" if options.what == "model" else "features" if options.format == "npy" else "features.h5"
-    )
+    for name, what in (("hard", "blanks"), ("format", "features")):
+        if getattr(options, name) and options.what != what:
+            raise PipelineError(f"--{name} goes with `vfib export {what}`; leave it out")
+    default = "features" if options.format == "npy" else _DEFAULT_NAMES[options.what]
     target, workdir = options.target or Path(default), settings.run.workdir
     if target.exists() and not options.overwrite and (target.is_file() or any(target.iterdir())):
         raise PipelineError(f"{target} exists; choose another name, or pass --overwrite")
+    if options.what == "blanks":
+        return _export_blanks(RecordedRun(workdir, options.run, settings.run.cachedir), target, hard=options.hard)
     if options.what == "model":
         target.parent.mkdir(parents=True, exist_ok=True)
         model = model_of(recorded_models(workdir, options.run)[0], workdir, settings.run.cachedir)
         say(f"The model is {model.label}.")
         model.export(target)
-        if any(made["weights"] == "random" for made in model.metadata["extractors"].values()):
-            say("This model was trained on backbones with random weights.")
-        print(f"Wrote {target}")
-        return
+        if said := random_weights_of(model.metadata["extractors"]):
+            say(f"{said} in this model.")
+        return print(f"Wrote {target}")
+    from pipeline.inference import feature_export, feature_set
+
     opened = feature_set.open_features(workdir, run=options.run, cachedir=settings.run.cachedir)
     kind = options.format or ("hdf5" if target.suffix.lower() in (".h5", ".hdf5") else "npy")
     (feature_export.export_hdf5 if kind == "hdf5" else feature_export.export_npy)(opened, target)
-    print(f"Wrote the features of {len(opened):,} clips to {target}")
+    return print(f"Wrote the features of {len(opened):,} clips to {target}")
+
+
+def _export_blanks(recorded: RecordedRun, target: Path, *, hard: bool) -> None:
+    if not (as_text := {".csv": csv_text, ".jsonl": json_lines}.get(target.suffix.lower())):
+        raise PipelineError(f"{target}: end the name in .csv or .jsonl")
+    header, rows, notices = make_benchmark(recorded, hard=hard)
+    for notice in notices:
+        say(notice)
+    with replacing(target) as temporary:
+        temporary.write_text(as_text(header, rows), encoding="utf-8")
+    print(f"Wrote {len(rows):,} blanks of run {recorded.name} to {target}. Their videos are in {recorded.videos}")

@@ -24,3 +24,5 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
     for step in steps:
         detail = f" [{step.detail}]" if step.detail else ""
         print(f"{step.action if step.certain else 'run?':7}{step.stage}: {step.reason}{detail}")
+    if counts := [step.requests for step in steps if step.requests is not None]:
+        print(f"This makes up to {sum(counts):,} requests. Equal ones are sent once, and stored replies are used.")

@@ -7,14 +7,15 @@ from typing import Any
 
 from extractors.streams import all_streams
 from pipeline.config import flags
-from pipeline.config.settings import Settings, flag, method_sections
+from pipeline.config.settings import SECTIONS, Settings, flag, method_sections
 from pipeline.progress import say
 from pipeline.runs.recorded import Wanted
 
 _USED = {
     *(("run", key) for key in ("workdir", "cachedir", "device", "fast_paths")),
     *(("decode", "folder_fps"), ("model", "file")),
-    *((stream, "features") for stream in all_streams()),
+    *((stream, key) for stream in all_streams() for key in ("features", "features_rate")),
+    *((section, key) for section in method_sections() for key in SECTIONS[section].not_in_key),
 }
 _BACKBONE_PLACES = {("data", "transcribe"), *((name, key) for name in all_streams() for key in ("backbone", "weights"))}
 FOR_MANIFESTS = [("data", key) for key in ("videos", "encoding", "columns")]

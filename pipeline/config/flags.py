@@ -12,6 +12,7 @@ from luigi.cmdline_parser import CmdlineParser
 from luigi.task_register import Register
 
 from pipeline.config.cfg_file import plain_value
+from pipeline.config.escaping import unescaped
 from pipeline.config.presets import Values
 from pipeline.config.settings import (
     SECTIONS,
@@ -74,10 +75,10 @@ def read_settings(arguments: argparse.Namespace | None = None) -> Settings:
     if arguments is None and CmdlineParser.get_instance():
         arguments = CmdlineParser.get_instance().known_args
     _add_sections_named_by(arguments)
-    given = _read_file()
+    given = values_in_file()
     for section, key, _, _ in options():
         if (value := getattr(arguments, f"{section}_{key}", None)) is not None:
-            given.setdefault(section, {})[key] = value
+            given.setdefault(section, {})[key] = unescaped(value) if isinstance(value, str) else value
     for section, values in given.items():
         for key in [key for key, value in values.items() if value == ""]:
             if SECTIONS[section].model_fields[key].default != ():
@@ -85,7 +86,7 @@ def read_settings(arguments: argparse.Namespace | None = None) -> Settings:
     return Settings.resolve(**given)
 
 
-def _read_file() -> Values:
+def values_in_file() -> Values:
     config, source = luigi.configuration.get_config(), "luigi.cfg: "
     given: Values = {}
     for section in config.sections():
@@ -121,9 +122,9 @@ def _add_sections_named_by(arguments: argparse.Namespace | None) -> None:
     for section, key in VARIANT_SETTINGS:
         value = getattr(arguments, f"{section}_{key}", None)
         if value is None and config.has_option(section, key):
-            with suppress(configparser.Error):  # `_read_file` reports it
+            with suppress(configparser.Error):  # `values_in_file` reports it
                 value = plain_value(str(config.get(section, key)), f"luigi.cfg: [{section}] {key}")
-        given[section][key] = value
+        given[section][key] = unescaped(value) if isinstance(value, str) else value
     add_sections_of_user_methods(given)
 
 

@@ -6,6 +6,7 @@ import re
 from typing import Any, NamedTuple
 
 from models.methods.combination import split_names
+from pipeline.config.escaping import escaped
 from pipeline.config.settings import SECTIONS, Settings, check_names, flag
 from pipeline.errors import PipelineError
 
@@ -25,7 +26,7 @@ class Point(NamedTuple):
 
     @property
     def flags(self) -> list[str]:
-        return [f"{flag(*name.split('.'))}={value}" for name, value in self.values.items()]
+        return [f"{flag(*name.split('.'))}={escaped(value)}" for name, value in self.values.items()]
 
 
 def grid_points(settings: Settings) -> list[Point]:

@@ -19,7 +19,7 @@ from extractors.video.sampling import SHOT_SIDE
 from manifests import BlanksConfig, DataConfig
 from models import LanguageModelConfig, ModelConfig, TrainConfig, VisionLanguageConfig
 from models.config import CascadeConfig
-from models.method_settings import MethodSettings, NeighboursConfig, PublishedModelConfig
+from models.method_settings import ChatConfig, MethodSettings, NeighboursConfig, PublishedModelConfig
 from models.methods.combination import is_combination, members_of
 from models.methods.variants import find_variant, is_user_code
 from pipeline.caching.code_key import module_of
@@ -45,6 +45,7 @@ class Settings(BaseModel, frozen=True, extra="allow"):
     model: ModelConfig
     lm: LanguageModelConfig
     vlm: VisionLanguageConfig = VisionLanguageConfig()
+    chat: ChatConfig = ChatConfig()
     neighbours: NeighboursConfig = NeighboursConfig()
     cascade: CascadeConfig = CascadeConfig()
     train: TrainConfig
@@ -127,6 +128,15 @@ class Settings(BaseModel, frozen=True, extra="allow"):
     def published_models(self) -> list[PublishedModelConfig]:
         return [config for _, config in self if isinstance(config, PublishedModelConfig)]
 
+    def trusted_values(self) -> list[str]:
+        """The addresses that these settings name. The user thereby trusts them with data."""
+        return trusted_in(self.model_dump())
+
+    def unkeyed_values(self) -> Values:
+        """Those of the methods' settings that change no result."""
+        groups = (config for _, config in self if isinstance(config, MethodSettings))
+        return {group.section: group.model_dump(include=set(group.not_in_key)) for group in groups}
+
     def named_variants(self) -> list[str]:
         """The methods that `[model]` names. The user thereby trusts their code."""
         return variants_named(self.model.variant, self.model.members)
@@ -158,6 +168,12 @@ VARIANT_SETTINGS = (("model", "variant"), ("model", "members"), ("evaluate", "co
 def method_sections() -> list[str]:
     """Those that belong to methods, and not to the pipeline."""
     return [name for name, config in SECTIONS.items() if issubclass(config, MethodSettings)]
+
+
+def trusted_in(values: Mapping[str, Any]) -> list[str]:
+    """`Settings.trusted_values`, of dumped settings."""
+    named = ((section, key) for section in method_sections() for key in SECTIONS[section].need_trust)
+    return [value for section, key in named if (value := values.get(section, {}).get(key))]
 
 
 def variants_named(variant: str, members: Sequence[str]) -> list[str]:
@@ -251,7 +267,9 @@ def _merge(*layers: Mapping[str, Mapping[str, Any]]) -> Values:
 def _with_absolute_paths(values: Values) -> Values:
     """So that a job that starts in another folder finds the same files."""
     paths = [(section, key) for section, keys in _PATHS.items() for key in keys if values[section].get(key)]
-    paths += [(section, key) for section, key in _MODEL_FILES if values[section].get(key)]
+    for section, key in (name for name in _MODEL_FILES if values[name[0]].get(name[1])):
+        path = Path(values[section][key]).expanduser()
+        values[section][key] = str(path.parent.resolve() / path.name)  # the run may move the link WORKDIR/results
     for name, stream in all_streams().items():
         paths += [(name, "features")] if values[name].get("features") else []
         paths += [(name, "weights")] if values[name].get("weights", "random") not in ("pretrained", "random") else []

@@ -12,6 +12,7 @@ from extractors.backbones.batch_runner import BatchRunner
 from extractors.backbones.guarded_backbone import GuardedBackbone
 from extractors.backbones.sound import load_sound_backbone, load_transcriber
 from extractors.config import AudioConfig, BackboneConfig, DecodeConfig
+from extractors.errors import ExtractorError
 from extractors.extraction import extract_shard
 from extractors.sound_extraction import SoundShard, extract_sound, transcribe
 from extractors.stores.feature_store import write_features
@@ -21,7 +22,7 @@ from extractors.streams import TEMPORAL, Stream, all_streams
 from extractors.video.messages import Video
 from extractors.video.pool import DecoderPool
 from extractors.video.sampling import PictureKind, Sampling, SoundSampling, Span, TrackKind
-from manifests.array_names import match_arrays
+from manifests.array_names import find_arrays
 from manifests.manifest import clip_id_of
 from manifests.video_files.names import without_suffix
 from pipeline.caching.atomic_files import digest, file_digest
@@ -68,6 +69,7 @@ class FeatureMaker:
         self.weights_files: dict[str, str] = dict(metadata["weights_files"])
         self.backbone_folders: dict[str, str] = dict(metadata.get("backbone_folders", {}))
         self.ready_features: dict[str, str | Path] = {}
+        self.feature_rates: dict[str, float] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy loads its own backbones, since these have threads."""
@@ -91,18 +93,28 @@ class FeatureMaker:
             own_id: clip_id_of(without_suffix(clip.video.as_posix()), clip.start, clip.end)
             for clip, own_id in clips.items()
         }
-        with ReadyFeatures(Path(self.ready_features[stream.name]), stream) as features:
+        rate = self.feature_rates.get(stream.name) or self._made_by[stream.name].get("features_rate")
+        with ReadyFeatures(Path(self.ready_features[stream.name]), stream, rate) as features:
             self._check_same_backbone(stream, features)
-            names = match_arrays(wanted.values(), features.clip_names)
-            arrays = {own_id: features.read(names[name]) for own_id, name in wanted.items() if name in names}
+            names = find_arrays(wanted.values(), features.clip_names)
+            arrays, failures = {}, {}
+            for clip, own_id in clips.items():
+                try:
+                    if not (match := names.get(wanted[own_id])):
+                        raise ExtractorError(f"it is missing from {features.path}")
+                    arrays[own_id] = features.read(match.name, (clip.start, clip.end) if match.is_whole_film else None)
+                except ExtractorError as error:
+                    failures[own_id] = str(error)
             write_features(target, arrays, max_steps=self._step_limits.get(stream.name))
-        return {own_id: f"it is missing from {features.path}" for own_id, name in wanted.items() if name not in names}
+        return failures
 
     def _check_same_backbone(self, stream: Stream, features: ReadyFeatures) -> None:
         """Possible only where both the training's features and these came from vfib."""
         ours, theirs = self._made_by[stream.name], features.made_by or {"backbone": UNKNOWN_BACKBONE}
         differing = sorted(
-            key for key in {*ours, *theirs} - {"ready", "fast_shots"} if ours.get(key) != theirs.get(key)
+            key
+            for key in {*ours, *theirs} - {"ready", "fast_shots", "features_rate"}
+            if ours.get(key) != theirs.get(key)
         )
         if differing and UNKNOWN_BACKBONE not in (ours["backbone"], theirs["backbone"]):
             key = differing[0]

@@ -9,8 +9,10 @@ import numpy as np
 
 from extractors import VideoError
 from extractors.stores.feature_store import FeatureStore
-from extractors.streams import stream_with_view
+from extractors.streams import VISION, stream_with_view
+from manifests import DataError
 from manifests.text.words import BLANK, clean_context, clean_sentence
+from models.errors import QuestionError
 from models.learning.devices import torch_threads
 from models.learning.feature_bank import FeatureBank
 from models.methods.base import Method
@@ -38,6 +40,14 @@ from pipeline.work.video_inputs import Frames
 from vfib_fast_paths.guard import Guard, guarding
 
 _QUERIES_AT_ONCE = 256
+_VIDEOS_AT_ONCE = 8
+
+
+class _NoBlankError(PipelineError):
+    pass
+
+
+_FAULTS_OF_A_QUERY = (DataError, QuestionError, _NoBlankError)
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,8 @@ class Query:
     _: KW_ONLY
     context: str = ""
     """Such as the clip's dialogue, for a model that reads it."""
+    choices: Sequence[str] = ()
+    """If there are any, the answer is one of these."""
 
 
 class Answer(NamedTuple):
@@ -89,12 +101,16 @@ class Predictor:
             for variant, method in zip(variants, self.methods, strict=True)
             for view in variant.views_among(method.blueprint.widths)
         }
-        self._features = FeatureMaker(self._stream_of, metadata, self.device, trusted, self._reads_pictures)
+        self._features = FeatureMaker(
+            self._stream_of, _with_own_vision_tower(metadata, self.methods), self.device, trusted, self._reads_pictures
+        )
         self._recent = RecentClips(self._features)
         self.backbone_folders = self._features.backbone_folders
         """By stream, where its Hugging Face model is, if the model was trained with a local folder."""
         self.ready_features = self._features.ready_features
         """By stream, a folder or HDF5 file to take the clips' features from, in place of their videos."""
+        self.feature_rates = self._features.feature_rates
+        """By stream, the vectors a second of ready features for whole films. Unset: as in training."""
         self.folder_fps: float | None = metadata.get("decode", {}).get("folder_fps")
         """The rate of a clip that is a folder of frames; at first, that of the training."""
 
@@ -125,13 +141,14 @@ class Predictor:
         run: str | None = None,
         wanted: Wanted | None = None,
         cachedir: str | Path | None = None,
+        unkeyed: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> "Predictor":
         """From an exported file, or from a work folder: its last evaluated model, or that of the named `run`.
 
         `wanted` chooses among a work folder's models, such as `{("model", "variant"): "text"}`, and `cachedir` is for
         a cache that has been moved.
         `language_model` and `vision_language_model` are those models' folders on this machine, and `moved` has that of
-        any pretrained model by its section.
+        any pretrained model by its section. `unkeyed` has, by section, settings that change no result.
         A `package.module:NAME` that an exported file names is imported only if it is among the `trusted` names.
         """
         path, trusted = Path(path).absolute(), [trusted] if isinstance(trusted, str) else list(trusted)
@@ -144,7 +161,12 @@ class Predictor:
             module_of(reference)
         loaded = [
             load_methods(
-                file, language_model, trusted=trusted, vision_language_model=vision_language_model, moved=moved
+                file,
+                language_model,
+                trusted=trusted,
+                vision_language_model=vision_language_model,
+                moved=moved,
+                unkeyed=unkeyed,
             )
             for file in (model.member_files if model else [path])
         ]
@@ -178,6 +200,11 @@ class Predictor:
     @property
     def reads_video(self) -> bool:
         return bool(self._stream_of) or self._reads_pictures
+
+    @property
+    def made_by(self) -> dict[str, dict[str, Any]]:
+        """By stream, the settings behind the features that it reads."""
+        return {stream.name: self.metadata["extractors"][stream.name] for stream in self._stream_of.values()}
 
     @property
     def random_weights(self) -> bool:
@@ -217,6 +244,22 @@ class Predictor:
         for first in range(0, len(queries), _QUERIES_AT_ONCE):
             yield from self._fill(queries[first : first + _QUERIES_AT_ONCE], top, choices)[0]
 
+    def fill_each(
+        self, queries: Sequence[Query], *, top: int = TOP, choices: Sequence[str] = ()
+    ) -> Iterator[list[Answer] | Exception]:
+        """As `fill_many`, but a few at a time, and a fault of any kind costs only the query that has it."""
+        for batch in _by_few_videos(queries):
+            try:
+                yield from self._fill(batch, top, choices)[0]
+            except _FAULTS_OF_A_QUERY:
+                yield from (self._fill_alone(query, top, choices) for query in batch)
+
+    def _fill_alone(self, query: Query, top: int, choices: Sequence[str]) -> list[Answer] | Exception:
+        try:
+            return self._fill([query], top, choices)[0][0]
+        except _FAULTS_OF_A_QUERY as error:
+            return error
+
     def _fill(
         self, queries: Sequence[Query], top: int, choices: Sequence[str]
     ) -> tuple[list[list[Answer] | VideoError], StoredClips]:
@@ -226,6 +269,8 @@ class Predictor:
             say("Not using the context, which only the variants with a language model read.")
         if isinstance(choices, str) or not all(choice.strip() for choice in choices):
             raise PipelineError(f"the choices {choices!r} are not a list of words or phrases; give them as a,b,c")
+        if any(query.choices and len(own) > 2 for query, own in zip(queries, pieces, strict=True)):
+            raise DataError("a question's own choices need a sentence with exactly one blank")
         asked = [NewClip(Path(query.video), query.start, query.end) for query in queries]
         with guarding(self.guard):
             stored = self._recent.store(asked, self.folder_fps)
@@ -243,6 +288,7 @@ class Predictor:
                 at,
                 self.metadata["mode"],
                 with_speech(contexts[at], stored.speech.get(ids[asked[at]], "")),
+                queries[at].choices,
             )
         ]
         if not questions:
@@ -289,8 +335,29 @@ class Predictor:
         save_sheet(pictures, captions, path)
 
 
+def _with_own_vision_tower(metadata: dict[str, Any], methods: Sequence[Method]) -> dict[str, Any]:
+    """The stream `vision` comes from the vision-language model, wherever that is now."""
+    readers = (each.blueprint for each in methods if not VISION.views.keys().isdisjoint(each.blueprint.widths))
+    if not (vlm := next((blueprint.vlm for blueprint in readers), None)):
+        return metadata
+    made = metadata["extractors"][VISION.name] | {"backbone": f"hf/{vlm.model}", "revision": vlm.revision}
+    return metadata | {"extractors": metadata["extractors"] | {VISION.name: made}}
+
+
 def _pieces(sentence: str) -> tuple[str, ...]:
     pieces = tuple(BLANK.split(clean_sentence(sentence, "the question")))
     if len(pieces) < 2:
-        raise PipelineError(f"{sentence!r} has no blank; write _____ in place of each missing word")
+        raise _NoBlankError(f"{sentence!r} has no blank; write _____ in place of each missing word")
     return pieces
+
+
+def _by_few_videos(queries: Sequence[Query]) -> Iterator[list[Query]]:
+    """Neighbours with the same video stay together, so that a film is not read again for each of its rows."""
+    batch: list[Query] = []
+    for query in queries:
+        videos = {each.video for each in batch}
+        if len(batch) >= _QUERIES_AT_ONCE or (query.video not in videos and len(videos) >= _VIDEOS_AT_ONCE):
+            yield batch
+            batch = []
+        batch.append(query)
+    yield from [batch] if batch else []

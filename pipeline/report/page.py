@@ -9,6 +9,7 @@ from pipeline.caching.atomic_files import write_csv
 from pipeline.report import charts, controls, examples, paper, tables
 from pipeline.report.breakdown import Group, breakdown
 from pipeline.report.contents import Contents, Result
+from pipeline.work.random_weights import random_weights_of
 
 _MOST_FEATURED = 6
 _LINES_PER_CHART = 8
@@ -16,12 +17,13 @@ _LINES_PER_CHART = 8
 
 def caveat(contents: Contents) -> str:
     """Why the measured figures cannot be set against the paper's, or taken at face value. Nothing if they can."""
+    made_by = {name: made for result in contents.results for name, made in result.metrics["backbones"].items()}
+    random = random_weights_of(made_by)
     if not contents.paper_column:
-        random = any(result.metrics["random_weights"] for result in contents.results)
-        return "The backbones have random weights, so these figures say nothing about the methods." if random else ""
+        return f"{random}, so these figures say nothing about the methods." if random else ""
     reasons = {
         "the data is not the whole LSMDC benchmark": not contents.is_lsmdc,
-        "the backbones have random weights": any(result.metrics["random_weights"] for result in contents.results),
+        random.lower(): bool(random),
         "the paper reports the test split": contents.split != "test",
     }
     found = " and ".join(reason for reason, holds in reasons.items() if holds)

@@ -1,13 +1,19 @@
-"""Two sets of predictions from a work folder's results, side by side."""
+"""Two sets of predictions from a work folder's results or from elsewhere, side by side."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from manifests.formats.tables import TABLE_SUFFIXES, as_written
 from pipeline.caching.atomic_files import read_json_if_whole
+from pipeline.config.settings import Settings
 from pipeline.errors import PipelineError
+from pipeline.progress import say
+from pipeline.runs.outside_predictions import score_file
 from pipeline.runs.recorded import find_run, recorded_runs, run_named
+from pipeline.runs.recorded_run import RecordedRun
 from pipeline.work.paired import Difference, paired_difference
 from pipeline.work.prediction_table import PREDICTIONS_FOLDER, SEED_COLUMN, file_name_of
 
@@ -17,6 +23,10 @@ _BLANK = ["clip_id", "sentence", "blank", "answer"]
 class Side(NamedTuple):
     label: str
     path: Path
+    run: str | None = None
+    """The id of the run that made the predictions. None for those from elsewhere."""
+    table: pd.DataFrame | None = None
+    """Predictions from elsewhere, as they were scored."""
 
 
 class Comparison(NamedTuple):
@@ -40,15 +50,30 @@ def find_side(workdir: Path, name: str, within: str | None = None) -> Side:
     if not run_name and not within and (run := run_named(workdir, name)):
         if not (path := workdir / "runs" / run["id"] / "predictions.csv").exists():
             raise PipelineError(f"the run {name} has no predictions; run Evaluate with its settings")
-        return Side(name, path)
+        return Side(name, path, run["id"])
     chosen = run_name or within
     for run in [find_run(workdir, chosen)] if chosen else recorded_runs(workdir):
         if path := _predictions_of(workdir, run, variant):
-            return Side(f"{variant} of run {run.get('name') or run['id']}", path)
+            return Side(f"{variant} of run {run.get('name') or run['id']}", path, run["id"])
     raise PipelineError(
         f"{f'the run {chosen}' if chosen else workdir} has no {'' if chosen else 'run or '}variant {variant}; "
         "`vfib runs` lists the runs, and --evaluate-compare adds variants to one"
     )
+
+
+def find_sides(settings: Settings, names: Sequence[str], within: str | None, split: str | None) -> list[Side]:
+    """A name may also be a file of predictions. It is scored on the blanks of the other side's run, or of `within`."""
+    workdir, is_file = settings.run.workdir, {name: Path(name).suffix.lower() in TABLE_SUFFIXES for name in names}
+    sides = {name: find_side(workdir, name, within) for name in names if not is_file[name] or run_named(workdir, name)}
+    run_name = next((side.run for side in sides.values()), within)
+    for name in [name for name in names if name not in sides]:
+        scores = score_file(
+            Path(name), RecordedRun(workdir, run_name, settings.run.cachedir), split, settings.data.encoding
+        )
+        for notice in scores.notices:
+            say(notice)
+        sides[name] = Side(name, Path(name), table=pd.DataFrame(scores.blanks).astype({"blank": str, "correct": float}))
+    return [sides[name] for name in names]
 
 
 def _predictions_of(workdir: Path, run: dict[str, Any], variant: str) -> Path | None:
@@ -84,8 +109,10 @@ def compare(a: Side, b: Side, split: str | None = None) -> Comparison:
 
 
 def _read(side: Side) -> pd.DataFrame:
+    if side.table is not None:
+        return side.table
     try:
-        table = pd.read_csv(side.path, dtype=str, keep_default_na=False)
+        table = pd.read_csv(side.path, dtype=str, keep_default_na=False).map(as_written)
         table = table.loc[
             table["correct"] != "", table.columns.intersection(["split", *_BLANK, "prediction", "correct", SEED_COLUMN])
         ]

@@ -42,6 +42,8 @@ class Step(NamedTuple):
     """How many shards are to be built; None while the manifest is not known."""
     certain: bool = True
     """False if the stage may turn out to be cached once the manifest is built, or a failed clip has failed again."""
+    requests: int | None = None
+    """The most that it will send to a server."""
 
 
 def plan(run: Run) -> list[Step]:
@@ -49,6 +51,7 @@ def plan(run: Run) -> list[Step]:
     groups: dict[str, list[Step]] = defaultdict(list)
     for stage in (stage for stage in run.stages if not stage.is_goal):
         step = explainer.step(stage)
+        step = step._replace(requests=stage.count_requests()) if step.action == "run" else step
         if stage.planned_together:
             groups[stage.name].append(step._replace(detail=""))
         else:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from extractors.streams import all_streams
 from pipeline.caching.atomic_files import read_json, read_json_if_whole
 from pipeline.caching.outputs import Stored, whole_folder
-from pipeline.config.settings import flag, variants_named
+from pipeline.config.settings import flag, trusted_in, variants_named
 from pipeline.errors import PipelineError
 from pipeline.stages.train_model import MODEL_FILE
 from pipeline.work.backbone_key import LOCAL_MODEL
@@ -86,9 +86,14 @@ def latest_model(
     """The model that was last evaluated or, if none was, last trained, among those with the `wanted` settings."""
     runs = sorted(recorded_models(workdir, run_name), key=lambda run: -run.get("shown", run["asked"]))
     compared = [
-        _with_model(run, model) | {"is_compared": True} for run in runs for model in run.get("compared", {}).values()
+        _with_model(run, model)
+        | {"is_compared": True, "is_main_variant": model["variant"] == run["model"].get("variant")}
+        for run in runs
+        for model in run.get("compared", {}).values()
     ]
-    candidates = [*runs, *(compared if ("model", "variant") in (wanted or {}) else ())]
+    if ("model", "variant") not in (wanted or {}):
+        compared = [run for run in compared if ("train", "seed") in (wanted or {}) and run["is_main_variant"]]
+    candidates = [*runs, *compared]
     if not (fitting := [run for run in candidates if not _differences(run, wanted or {})]):
         nearest = min(candidates, key=lambda run: len(_differences(run, wanted or {})))
         raise PipelineError(
@@ -100,10 +105,12 @@ def latest_model(
 
 
 def _with_model(run: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
-    """The run as if it had been asked for this model's variant."""
-    own = run["settings"]["model"]
+    """The run as if it had been asked for this model's variant and seed."""
+    own, train = run["settings"]["model"], run["settings"]["train"]
+    seed = model.get("seed", (*train.get("seeds", ()), train["seed"])[0])
     variant = model.get("variant", "full" if run["goal"] == "Reproduce" else own["variant"])
-    return run | {"model": model, "settings": run["settings"] | {"model": own | {"variant": variant}}}
+    settings = run["settings"] | {"model": own | {"variant": variant}, "train": train | {"seed": seed}}
+    return run | {"model": model, "settings": settings}
 
 
 def _differences(run: dict[str, Any], wanted: Wanted) -> list[str]:
@@ -167,6 +174,7 @@ def model_of(run: dict[str, Any], workdir: Path, cachedir: Path | None = None) -
 
 
 def names_in(settings: dict[str, Any]) -> list[str]:
-    """The variants and backbones that dumped settings name."""
+    """The variants, backbones and addresses that dumped settings name."""
     backbones = (settings.get(stream, {}).get("backbone") for stream in all_streams())
-    return [*variants_named(settings["model"]["variant"], settings["model"]["members"]), *filter(None, backbones)]
+    variants = variants_named(settings["model"]["variant"], settings["model"]["members"])
+    return [*variants, *filter(None, backbones), *trusted_in(settings)]

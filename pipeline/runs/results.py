@@ -25,8 +25,9 @@ from pipeline.runs.results_link import (
     takes_link,
 )
 from pipeline.runs.run import Run
-from pipeline.stages.base import Stage
+from pipeline.stages.base import Stage, closure
 from pipeline.stages.build_manifest import MISSING_VIDEO
+from pipeline.stages.decode_clips import DecodeStage
 from pipeline.stages.evaluate_model import EvaluateStage
 from pipeline.stages.train_model import MODEL_FILE
 
@@ -91,14 +92,37 @@ def _description(run: Run) -> dict[str, Any]:
         },
         "model": _model_description(chosen) if chosen else None,
         "compared": _compared_models(run),
+        "data": _data_description(run, chosen) if chosen and _usable(chosen.blanks) else None,
+    }
+
+
+def _data_description(run: Run, chosen: EvaluateStage) -> dict[str, Any]:
+    """Where `RecordedRun` finds the blanks, the answers and the pictures."""
+    evaluations = [run.sweep.winner.in_full] if run.sweep else [chosen, *run.evaluations]
+    decoding = [
+        stage for stage in closure(*evaluations) if isinstance(stage, DecodeStage) and stage.manifest.complete()
+    ]
+    return {
+        "sentences": chosen.blanks.manifest.output.name,
+        "blanks": chosen.blanks.output.name,
+        "mode": chosen.settings.blanks.mode,
+        "videos": str(run.inputs.videos),
+        "evaluations": {each.detail: each.output.name for each in evaluations if _usable(each)},
+        "pictures": {kind: [output.name for output in stage.outputs] for stage in decoding for kind in stage.holds},
     }
 
 
 def _compared_models(run: Run) -> dict[str, Any]:
-    """By variant, the other models of its report."""
+    """The models of its other seeds and, by variant, the other models of its report."""
     others = [] if run.sweep else run.evaluations
     found = {each.settings.model.variant: _model_description(each) for each in reversed(others) if each is not run.main}
-    return {variant: model for variant, model in found.items() if model}
+    of_seeds = {
+        each.detail: _model_description(each)
+        for evaluation in dict.fromkeys([*filter(None, [run.chosen]), *others])
+        for each in evaluation.upstream[1:]
+        if isinstance(each, EvaluateStage)
+    }
+    return {label: model for label, model in (of_seeds | found).items() if model}
 
 
 def _model_description(evaluation: EvaluateStage) -> dict[str, Any] | None:
@@ -109,6 +133,7 @@ def _model_description(evaluation: EvaluateStage) -> dict[str, Any] | None:
         return None
     return {
         "variant": evaluation.settings.model.variant,
+        "seed": evaluation.seed,
         "members": [member.output.name for member in members],
         "stamps": [record.stamp for member in members if (record := member.output.record())],
         "evaluation": evaluation.output.name if _usable(evaluation) else None,

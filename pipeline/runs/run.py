@@ -1,5 +1,6 @@
 """A run: the stages that a goal needs under given settings."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 
@@ -15,6 +16,7 @@ from pipeline.config.sections import Part
 from pipeline.config.settings import Settings, flag
 from pipeline.errors import PipelineError
 from pipeline.report import paper
+from pipeline.runs import unused_settings
 from pipeline.runs.stage_graph import StageGraph
 from pipeline.stages.answer_blanks import AnswerStage
 from pipeline.stages.base import Goal, ManifestPendingError, Stage, all_of, closure
@@ -45,7 +47,7 @@ class Run(StageGraph):
         if given and goal == "Reproduce":
             raise PipelineError(f"Reproduce trains every variant afresh; leave out {given.flag}")
         super().__init__(Context(given.adopted_by(settings) if given else settings, workers), given)
-        self.goal = goal
+        self.goal, self._as_asked = goal, settings
         self.sweep: SweepStage | None = None
         self.target = self._target()
         self.stages = closure(self.target)
@@ -83,8 +85,16 @@ class Run(StageGraph):
             given = GivenModel.named_in(point.settings)
             settings = point.settings.vary(evaluate={"controls": ()})
             context = self.context.with_settings(given.adopted_by(settings) if given else settings)
+            context.is_a_point = True
             graph = StageGraph(context, given, within=self)
             candidates.append(Candidate(point, graph.chosen_evaluation(("val",)), graph.chosen_evaluation()))
+        swept = {(section, key) for section, _, key in (name.partition(".") for name in candidates[0].point.values)}
+        unread = sorted(swept - unused_settings.read_by(closure(*(each.in_full for each in candidates))))
+        names = " and ".join(map(".".join, unread))
+        if len(candidates) > 1 and (len(unread) == len(swept) or len({each.in_full.id for each in candidates}) == 1):
+            why = f"no stage of these runs reads {names}" if unread else "its values mean the same"
+            raise PipelineError(f"every point of --sweep-grid is the same run, since {why}; check --model-variant")
+        self.notices += [f"Not using {names} of --sweep-grid: no stage of these runs reads it."] if unread else []
         self.sweep = SweepStage(self.context, candidates)
         return self.sweep
 
@@ -205,7 +215,7 @@ class Run(StageGraph):
     def check(self) -> list[str]:
         """Raise for whatever is quick to see and would stop the run. Returns notices for the user."""
         self.check_flags()
-        return self.check_stages()
+        return self.check_stages(for_slurm=True)
 
     def check_flags(self) -> None:
         names = {stage.name for stage in self.stages}
@@ -215,7 +225,8 @@ class Run(StageGraph):
             sharded = ", ".join(name for name, kind in STAGE_TYPES.items() if kind.sharded)
             raise PipelineError(f"--run-part works with {sharded}, not {self.goal}")
 
-    def check_stages(self) -> list[str]:
+    def check_stages(self, *, for_slurm: bool = False) -> list[str]:
+        """`for_slurm` says that the command has a use for the `[slurm]` settings."""
         try:
             notices = [notice for stage in self.stages for notice in stage.check()]
         except DataError as error:
@@ -226,7 +237,19 @@ class Run(StageGraph):
             raise
         for stage in self.stages:
             stage.complete()  # refuses records of a newer format
-        return list(dict.fromkeys([*notices, *self.notices, *self._unused_settings()]))
+        notices = list(dict.fromkeys([*notices, *self.notices, *self._unused_settings()]))
+        return [*notices, *self._unread_settings(notices, for_slurm=for_slurm)]
+
+    def _unread_settings(self, notices: list[str], *, for_slurm: bool) -> Iterator[str]:
+        """Those that were typed and that no stage reads, unless one of the `notices` has said so."""
+        read = unused_settings.read_by(closure(self.whole, self.target, *self.target.may_build))
+        said = {
+            word for notice in notices if notice.startswith("Not using") for word in re.findall(r"--[\w-]+", notice)
+        }
+        typed = (name for name in unused_settings.typed_in(self._as_asked) if not (for_slurm and name[0] == "slurm"))
+        if unread := [flag(*name) for name in typed if name not in read and flag(*name) not in said]:
+            hint = " It goes with --model-variant ensemble." if unread == ["--model-members"] else ""
+            yield f"Not using {', '.join(unread)}: no stage of this run reads {'them' if unread[1:] else 'it'}.{hint}"
 
     def _unused_settings(self) -> Iterator[str]:
         trained = [model for model in self.all_models if self.uses(model) and not model.is_copy]

@@ -7,12 +7,14 @@ from typing import Any
 
 from models.methods.combination import Combination
 from pipeline.caching.atomic_files import read_json
+from pipeline.runs.cache_usage import leases, registered_runs
 from pipeline.runs.recorded import recorded_runs
 from pipeline.runs.results import FAILED_FILE, RESULT_FILES, shown_in
-from pipeline.runs.results_link import is_linked, link_of
+from pipeline.runs.results_link import folder_of, is_linked, link_of
 from pipeline.runs.run import Run
 from pipeline.stages.base import Stage
 from pipeline.stages.choose_settings import FLAGS_FILE, SweepStage
+from pipeline.work.random_weights import random_weights_of
 
 _GROUPS_SHOWN = 20
 
@@ -21,15 +23,13 @@ def summary(run: Run) -> list[str]:
     """The last lines of a run."""
     if run.settings.run.part:
         return [f"{run.goal} part {run.settings.run.part} is done."]
-    link = shown_in(run)
+    link = folder_of(run) if _has_company(run) else shown_in(run)
     lines = _sweep_lines(run.sweep) if run.sweep else _accuracy_lines(run)
     if run.settings.evaluate.by and run.goal in ("RunAll", "Reproduce", "Report"):
         lines += _breakdown_lines(link / "breakdown.csv", run.main.detail)
     lines += filter(None, (stage.output.notes.get("verdict") for stage in run.publishers if stage in run.stages))
-    if any(stage.random_weights for stage in run.all_features if run.uses(stage)):
-        lines.append(
-            "The backbones have random weights: this shows that the pipeline works, not how good the method is."
-        )
+    if said := random_weights_of({stage.section: stage.made_by for stage in run.all_features if run.uses(stage)}):
+        lines.append(f"{said}: this shows that the pipeline works, not how good the method is.")
     if failures := run.failures():
         lines.append(f"{len(failures):,} of {len(run.all_clips()):,} clips failed: see {link / FAILED_FILE}")
     lines += _where_the_report_is(run)
@@ -39,6 +39,14 @@ def summary(run: Run) -> list[str]:
     files = [name for name in RESULT_FILES[1:] if (link / name).exists() and not name.endswith(".jsonl")]
     lines.append(f"Results in {link}: {', '.join(files)} (run {run.settings.run.name or run.id})")
     return [*lines, f"Report: {link / 'report.html'}"] if "report.html" in files else lines
+
+
+def _has_company(run: Run) -> bool:
+    """Whether another run has been at work at the same time, so that either may end up with the link."""
+    others = (each for each in recorded_runs(run.settings.run.workdir) if each["id"] != run.id)
+    is_running = {*leases(run.settings.cachedir).values()} - {None, run.id}
+    in_this_folder = is_running & registered_runs(run.settings.cachedir, run.settings.run.workdir)
+    return bool(in_this_folder) or any(each["asked"] > run.context.as_of for each in others)
 
 
 def _where_the_report_is(run: Run) -> list[str]:
@@ -69,27 +77,32 @@ def _accuracy_lines(run: Run) -> list[str]:
         splits = [split for split in ("val", "test") if split in metrics]
         if run.goal == "Reproduce":
             splits = [split for split in splits if metrics[split]["accuracy"] is not None][-1:]
-        lines += (f"{stage.detail:{width}}  {split:4}  {_scores(metrics[split])}" for split in splits)
+        lines += (f"{stage.detail:{width}}  {split:4}  {describe_scores(metrics[split])}" for split in splits)
         for split in splits:
             controls = metrics[split].get("controls", {})
             lines += (f"{stage.detail:{width}}  {split:4}  {name}: {_control(controls[name])}" for name in controls)
         if isinstance(stage.tree, Combination) and len(set(metrics["weights"])) > 1:
             shares = zip(stage.tree.parts, metrics["weights"], strict=True)
             lines.append("Weights: " + ", ".join(f"{part.name} {weight:.2f}" for part, weight in shares) + ".")
-        if not metrics["calibrated"]:
+        if not metrics["calibrated"] and stage.gives_probabilities:
             lines.append(f"The probabilities of {stage.detail} are not calibrated, since there is no validation split.")
     return lines
 
 
-def _scores(scores: dict[str, Any]) -> str:
+def describe_scores(scores: dict[str, Any]) -> str:
     if scores["accuracy"] is None:
         return f"{scores['blanks']:,} predictions, and no accuracy: it has no answers"
     spread = f" ± {scores['accuracy_std']:.3f} ({len(scores['accuracies'])} seeds)" if "accuracy_std" in scores else ""
-    text = f"accuracy {scores['accuracy']:.3f}{spread}  top-5 {scores['top5']:.3f}"
+    text = f"accuracy {scores['accuracy']:.3f}{spread}" + (f"  top-5 {scores['top5']:.3f}" if "top5" in scores else "")
     if "token_f1" in scores:
         text += f"  exact match {scores['exact_match']:.3f}  token F1 {scores['token_f1']:.3f}"
-    if scores["shuffled_accuracy"] is not None:
+    if scores.get("shuffled_accuracy") is not None:
         text += f"  with shuffled videos {scores['shuffled_accuracy']:.3f}"
+    if "chance" in scores:
+        count = scores["blanks_with_choices"]
+        text += f"  chance {scores['chance']:.3f}" + (f" on the {count:,} with choices" * (count < scores["blanks"]))
+    if scores.get("replies"):
+        text += "  replies: " + ", ".join(f"{count:,} {problem}" for problem, count in scores["replies"].items())
     return text
 
 
@@ -103,12 +116,12 @@ def _sweep_lines(sweep: SweepStage) -> list[str]:
     labels, folder = [each.point.label for each in sweep.candidates], sweep.output.folder
     width = max(map(len, labels))
     lines = [
-        f"{label:{width}}  val   {_scores(val)}"
+        f"{label:{width}}  val   {val.get('problem') or describe_scores(val)}"
         for label, val in zip(labels, sweep.output.notes["scores"], strict=True)
     ]
     lines.append(f"The best on validation: {(folder / FLAGS_FILE).read_text(encoding='utf-8').strip()}")
     if test := read_json(folder / "metrics.json").get("test"):
-        lines.append(f"{sweep.winner.point.label:{width}}  test  {_scores(test)}")
+        lines.append(f"{sweep.winner.point.label:{width}}  test  {describe_scores(test)}")
     return lines
 
 

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from extractors.controls import CHANGE_PICTURES, MUTED
 from models.conditions import PLAIN, SHUFFLED_VIDEOS
 from models.methods.combination import Combination
+from models.methods.reply_store import ReplyStore
 from pipeline.caching.atomic_files import digest
 from pipeline.caching.code_key import CodeKey
 from pipeline.caching.outputs import Output
@@ -20,6 +22,8 @@ from pipeline.work.context import Context
 
 if TYPE_CHECKING:
     from models.learning.feature_bank import FeatureBank
+
+REPLIES_FOLDER = "replies"
 
 
 class Proposer(NamedTuple):
@@ -68,6 +72,7 @@ class AnswerStage(Stage):
             self._add_controls(controls)
         self._shard_sentences = context.settings.evaluate.shard_sentences
         self.spreads_over_gpus = model.can_use_several_gpus
+        self.uses_gpu = not (model.is_remote and len(model.variants) == 1)
         self._settings: dict[str, Any] = {"variant": model.settings.model.variant}
         detail = model.detail
         if proposer:
@@ -154,6 +159,28 @@ class AnswerStage(Stage):
         except ManifestPendingError:
             return False
 
+    def _replies(self) -> ReplyStore:
+        """One folder for all runs, since a request's digest has all that its reply depends on."""
+        is_asked_again = self.name in self.context.settings.run.force
+        return ReplyStore(self.context.cachedir / REPLIES_FOLDER, self.context.as_of if is_asked_again else 0)
+
+    def count_requests(self) -> int | None:
+        if not self.model.is_remote:
+            return None
+        from pipeline.work.stored_answers import HeldOut
+
+        try:
+            held_out = HeldOut(self.model.blanks.preview(), self.model.settings.blanks.mode)
+        except ManifestPendingError:
+            return None
+        try:
+            todo = [index for index in self.todo() if self.staleness(index)]
+        except ManifestPendingError:
+            whole = (AnswerShard(split, each, 0, 1) for split, own in self._conditions.items() for each in own)
+            return sum(len(held_out.rows_of(shard)) for shard in whole)
+        paid = self._replies().count({self.outputs[index].key for index in todo})
+        return max(0, sum(len(held_out.rows_of(self.shards[index])) for index in todo) - paid)
+
     def build(self, part: Part | None = None) -> None:
         if todo := [index for index in self.todo(part) if self.staleness(index)]:
             self._answer(todo, f"{self.label} {part}" if part else self.label)
@@ -170,8 +197,11 @@ class AnswerStage(Stage):
         if self._proposer:
             files = {number: stage.files for number, stage in self._proposer.answers.items()}
             proposals = Proposals(self._proposer.cascade, files, held_out)
-        with self.context.device() as device, self.context.guarding() as guard:
-            method = load_model(model.model_file, model.settings)
+        claim = self.context.device() if self.uses_gpu else nullcontext("cpu")
+        with claim as device, self.context.guarding() as guard:
+            method, replies = load_model(model.model_file, model.settings), self._replies()
+            for member in method.methods:
+                member.replies = replies if member.is_remote else None
 
             @cache
             def bank_of(control: str | None) -> "FeatureBank":
@@ -190,6 +220,7 @@ class AnswerStage(Stage):
                 for index in todo:
                     with self.drafting(index) as draft:
                         if draft:
+                            replies.label = self.outputs[index].key
                             answering.store(self.shards[index], draft.folder / ANSWERS_FILE, progress.advance)
                             draft.notes.update(device=device, fast_paths=guard.notes())
                 progress.skip(progress.remaining)  # what another run has answered meanwhile

@@ -107,6 +107,10 @@ class Stage:
     def check_device(self, device: str) -> None:
         """Raise if its work will not fit this machine, before slow work begins on it."""
 
+    def count_requests(self) -> int | None:
+        """The most requests that it will send to a server. None if it sends none, or cannot tell yet."""
+        return None
+
     def note_use(self) -> None:
         """Tell the cache whatever later runs must know about this run having used the stage, built or cached."""
 
@@ -222,6 +226,8 @@ class Stage:
         self.code_key.check_unchanged()
         with output.locked():
             if not (reason := self.staleness(index)):
+                if self.uses_gpu and not self.sharded:
+                    say(f"{self.label}: another run has done this meanwhile")
                 yield None
                 return
             if reason == output.damage() and reason != NEW and (output.folder / RECORD).exists():

@@ -1,6 +1,7 @@
 """BuildBlanks: the sentences with the places of their blanks."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from manifests import BlanksConfig
@@ -19,7 +20,7 @@ _COLUMNS = ("split", "clip_id", "text", "spans")  # format 1 calls the character
 
 class BlanksStage(Stage):
     name = "BuildBlanks"
-    code_roots = ("manifests.text", "manifests.formats.rows", __name__, "pipeline.work.stored_rows")
+    code_roots = ("manifests.text", "vfib_text", "manifests.formats.rows", __name__, "pipeline.work.stored_rows")
     quick = True
     priority = 3
 
@@ -49,13 +50,21 @@ class BlanksStage(Stage):
     def make(self, draft: Draft) -> None:
         sentences = self.manifest.sentences()
         rows = build_blanks(sentences, self._config, self._required)
-        if self._config.mode != "single" and any(sentence.accepted for sentence in sentences):
-            say(f"{self.label}: not using the accepted answers, which go with --blanks-mode single")
+        if self._config.mode != "single" and any(sentence.accepted or sentence.choices for sentence in sentences):
+            say(f"{self.label}: not using the accepted answers and the choices, which go with --blanks-mode single")
         write_rows(draft.folder / _FILE, _COLUMNS, rows)
         counts = Counter(row.split for row in rows for _ in row.char_ranges)
         per_sentence = Counter(len(row.char_ranges) for row in rows if row.split == "train")
         draft.notes.update(counts=counts, blanks_per_sentence=sorted(per_sentence.items()))
         say(f"{self.label}: " + ", ".join(f"{counts[split]:,} {split}" for split in SPLITS) + " blanks")
 
+    def preview(self) -> list[BlankSentence]:
+        """Its rows, also before it is built. This writes nothing."""
+        return self.rows() if self.complete() else build_blanks(self.manifest.preview(), self._config, ())
+
     def rows(self) -> list[BlankSentence]:
-        return list(read_rows(self.output.folder / _FILE, BlankSentence))
+        return read_blanks(self.output.folder)
+
+
+def read_blanks(folder: Path) -> list[BlankSentence]:
+    return list(read_rows(folder / _FILE, BlankSentence))

@@ -3,13 +3,19 @@
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from extractors.stores.ready_features import ReadyFeatures
+from extractors.streams import SPATIAL, TEMPORAL, all_streams
 from extractors.video.messages import Failure
+from extractors.video.sampling import TrackKind
 from manifests import DataError
 from manifests.account import Account, some_of
+from manifests.array_names import film_of
 from manifests.demo import NUM_CLIPS, render_demo
 from manifests.manifest import Clip, Sentence, locate, read_annotations, whole_videos
+from manifests.video_files.finder import VideoFinder
 from manifests.video_files.listing import Listing, list_videos
 from manifests.video_files.names import Kind, kind_of
 from pipeline.caching.atomic_files import digest, read_json, write_json
@@ -73,7 +79,7 @@ class DemoStage(TableStage):
 
 
 class SentencesStage(TableStage):
-    code_roots = ("manifests", __name__, "pipeline.work.inputs", "pipeline.work.stored_rows")
+    code_roots = ("manifests", "vfib_text", __name__, "pipeline.work.inputs", "pipeline.work.stored_rows")
 
     def __init__(self, context: Context, inputs: Inputs, demo: DemoStage | None) -> None:
         self._inputs = inputs
@@ -84,7 +90,7 @@ class SentencesStage(TableStage):
         }
         self._only_present = context.settings.data.only_present and not demo
         if self._only_present:
-            recipe["videos"] = digest([list(inputs.listing), inputs.other_names])
+            recipe["videos"] = digest([list(inputs.listing), inputs.other_names, *self._array_names(context).values()])
         super().__init__(context, [demo] if demo else [], recipe, "sentences")
 
     def check(self) -> list[str]:
@@ -96,10 +102,7 @@ class SentencesStage(TableStage):
 
     def make(self, draft: Draft) -> None:
         inputs, account = self._inputs, Account()
-        present = inputs.present if self._only_present else None
-        sentences, clips = read_annotations(
-            inputs.annotation_files, inputs.annotation_root, self.context.settings.data, account, present
-        )
+        sentences, clips = self._read(account)
         account.count(_UNUSED_FILES, *inputs.unused_annotations)
         self.give_account(account, draft)
         content = write_rows(draft.folder / "sentences.json", _SENTENCE_COLUMNS, sentences)
@@ -118,6 +121,40 @@ class SentencesStage(TableStage):
         )
         say(f"BuildManifest: {len(sentences):,} annotations of {len(clips):,} clips")
 
+    def _read(self, account: Account) -> tuple[list[Sentence], list[Clip]]:
+        inputs = self._inputs
+        present = self._present if self._only_present else None
+        return read_annotations(
+            inputs.annotation_files, inputs.annotation_root, self.context.settings.data, account, present
+        )
+
+    @staticmethod
+    def _array_names(context: Context) -> dict[str, list[str]]:
+        """By stream with ready features, the videos that it has. A clip without an array of sound is only silent."""
+        names = {}
+        for name, stream in all_streams().items():
+            if (path := context.settings.of_stream(name).features) and stream.source != TrackKind.SOUND:
+                with ReadyFeatures(path, stream) as features:
+                    names[name] = sorted({*map(film_of, features.clip_names)})
+        return names
+
+    def _present(self, references: set[str]) -> set[str]:
+        """Those that all the ready features have and, unless these take the videos' place, that have a video."""
+        inputs, arrays = self._inputs, self._array_names(self.context)
+        for names in arrays.values():
+            finder = VideoFinder(names, digest=str, any_extension=False)
+            references = set(filter(finder.find, references))
+        needs_no_videos = arrays and (not inputs.listing or arrays.keys() >= {SPATIAL.name, TEMPORAL.name})
+        return references if needs_no_videos else inputs.present(references)
+
+    def preview(self) -> list[Sentence]:
+        """Its sentences, also before it is built, unless they are the demo's. This writes nothing."""
+        if self.complete():
+            return self.sentences()
+        if not all(demo.complete() for demo in self.upstream):
+            raise ManifestPendingError
+        return self._read(Account())[0]
+
     def sentences(self) -> list[Sentence]:
         rows = read_rows(self.output.folder / "sentences.json", Sentence)
         return [
@@ -135,7 +172,11 @@ class SentencesStage(TableStage):
         return frozenset(read_json(self.output.folder / _LEARNT_FILE)["clips"])
 
     def named_clips(self) -> list[Clip]:
-        return [Clip(*row) for row in read_json(self.output.folder / "named_clips.json")["rows"]]
+        return read_named_clips(self.output.folder)
+
+
+def read_named_clips(folder: Path) -> list[Clip]:
+    return [Clip(*row) for row in read_json(folder / "named_clips.json")["rows"]]
 
 
 class ClipsStage(TableStage):

@@ -1,12 +1,13 @@
 """Sweep: the point of a grid that is best on validation, and only that one scored on test."""
 
-import shlex
 import shutil
 from typing import Any, NamedTuple
 
+from models.errors import DivergedError
 from pipeline.caching.atomic_files import read_json, write_csv
 from pipeline.caching.outputs import Draft, Output
 from pipeline.config.grid import Point
+from pipeline.errors import PipelineError
 from pipeline.progress import say
 from pipeline.stages.base import Stage, closure
 from pipeline.stages.evaluate_model import EvaluateStage
@@ -25,7 +26,7 @@ class Candidate(NamedTuple):
 
 class SweepStage(Stage):
     name = "Sweep"
-    code_roots = (__name__, "pipeline.config.grid", "pipeline.caching.atomic_files")
+    code_roots = (__name__, "pipeline.config.grid", "pipeline.config.escaping", "pipeline.caching.atomic_files")
     uses_gpu = True
     published_files = (TABLE_FILE, FLAGS_FILE, *EvaluateStage.published_files)
 
@@ -58,7 +59,14 @@ class SweepStage(Stage):
 
     def make(self, draft: Draft) -> None:
         scores = [read_json(each.on_validation.output.folder / "metrics.json")["val"] for each in self.candidates]
-        best = max(range(len(scores)), key=lambda at: scores[at]["accuracy"])  # of equals, the first
+        for each, own in zip(self.candidates, scores, strict=True):
+            if epochs := [epoch for model in each.on_validation.all_models if (epoch := model.diverged_in)]:
+                own |= {"accuracy": None, "accuracy_std": None, "problem": str(DivergedError(min(epochs)))}
+        if not (sound := [at for at, own in enumerate(scores) if "problem" not in own]):
+            raise PipelineError(
+                f"every point of the sweep diverged, such as {self.candidates[0].point.label}: {scores[0]['problem']}"
+            )
+        best = max(sound, key=lambda at: scores[at]["accuracy"])  # of equals, the first
         winner = self.candidates[best]
         if (
             len({each.on_validation.blanks.manifest.id for each in self.candidates}) > 1
@@ -76,13 +84,21 @@ class SweepStage(Stage):
                 val.get("accuracy_std"),
                 int(at == best),
                 test if at == best else None,
+                *([val.get("problem")] if len(sound) < len(scores) else []),
             ]
             for at, (each, val) in enumerate(zip(self.candidates, scores, strict=True))
         ]
         write_csv(
             draft.folder / TABLE_FILE,
-            [*winner.point.values, "val_accuracy", "val_accuracy_std", "winner", "test_accuracy"],
+            [
+                *winner.point.values,
+                "val_accuracy",
+                "val_accuracy_std",
+                "winner",
+                "test_accuracy",
+                *(["problem"] if len(sound) < len(scores) else []),
+            ],
             rows,
         )
-        (draft.folder / FLAGS_FILE).write_text(shlex.join(winner.point.flags) + "\n", encoding="utf-8")
+        (draft.folder / FLAGS_FILE).write_text(" ".join(winner.point.flags) + "\n", encoding="utf-8")
         draft.notes.update(winner=best, scores=scores)

@@ -65,11 +65,19 @@ class DecodeStage(ShardedStage):
         self.uses_gpu = self._config.decoder == "nvdec" and not self._is_sound
         self._wants_shots = True
 
+    @property
+    def holds(self) -> list[str]:
+        """The kinds of picture that it stores."""
+        return [
+            *([] if self.sampling else ["key frames"]),
+            *(["shots"] if self._wants_shots and not self._is_sound else []),
+        ]
+
     def frame_files(self) -> dict[str, Path]:
-        return {} if self.sampling else self._files_by_clip()
+        return self._files_by_clip() if "key frames" in self.holds else {}
 
     def shot_files(self) -> dict[str, Path]:
-        return self._files_by_clip() if self._wants_shots and not self._is_sound else {}
+        return self._files_by_clip() if "shots" in self.holds else {}
 
     def _files_by_clip(self) -> dict[str, Path]:
         whole = (

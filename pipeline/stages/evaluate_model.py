@@ -55,9 +55,18 @@ class EvaluateStage(Stage):
         code_key = CodeKey(self.code_roots, with_model_code=True)
         super().__init__(context, list(self._answers.values()), {"settings": own}, detail, code_key)
 
+    @property
+    def gives_probabilities(self) -> bool:
+        names = [name for member in self.members for name in member.variants]
+        return len(names) > 1 or find_variant(names[0]).gives_probabilities
+
+    @property
+    def keeps_calibration(self) -> bool:
+        return self.given is not None or not self.gives_probabilities
+
     def _answer_stages(self, context: Context) -> dict[int, AnswerStage]:
         is_alone = isinstance(self.tree, Member)
-        calibrates = not (self.given or (is_alone and find_variant(self.tree.name).calibrates_itself))
+        calibrates = not (self.keeps_calibration or (is_alone and find_variant(self.tree.name).calibrates_itself))
         stages: dict[int, AnswerStage] = {}
         for member, cascade in with_proposers(self.tree):
             proposer = None
@@ -143,6 +152,7 @@ class EvaluateStage(Stage):
 
         self.check_data()
         video_stages = (stage for member in self.members for stage in member.video_stages)
+        lacking = [stage.failed_ids() for member in self.members for stage in member.picture_stages]
         job = Evaluation(
             tree=self.tree,
             read=reader_of({number: stage.files for number, stage in self._answers.items()}),
@@ -150,13 +160,14 @@ class EvaluateStage(Stage):
             held_out=HeldOut(self.blanks.rows(), self.settings.blanks.mode),
             splits=self.settings.evaluate.splits,
             failed={clip_id for stage in video_stages for clip_id in stage.failed_ids()},
+            unseen=set.intersection(*lacking) if lacking else None,
             description=self._description() | self._combined_control(),
             controls=self.controls.names,
             control_split=self.controls.split,
             silent=next((ids for stage in self.features.values() if (ids := stage.silent_ids()) is not None), None),
             timed={view: stage.section for view, stage in self.features.items() if _has_fine_times(stage, view)},
             files={view: stage.files for view, stage in self.features.items()},
-            keeps_calibration=self.given is not None,
+            keeps_calibration=self.keeps_calibration,
         )
         write_scores(job, draft.folder)
 

@@ -11,7 +11,7 @@ from extractors.stores.ready_features import ReadyFeatures
 from extractors.streams import Stream
 from extractors.video.messages import Failure
 from extractors.video.sampling import TrackKind
-from manifests.array_names import match_arrays
+from manifests.array_names import ArrayMatch, find_arrays
 from manifests.manifest import Clip
 from pipeline.caching.atomic_files import digest, read_json, write_json
 from pipeline.caching.outputs import Draft, Output
@@ -36,14 +36,19 @@ class ArraysStage(TableStage):
 
     def __init__(self, context: Context, sentences: SentencesStage, stream: Stream, path: Path) -> None:
         self.stream, self.path, self._sentences = stream, path, sentences
+        self.rate = context.settings.of_stream(stream.name).features_rate
         with self.open() as features:
             self.made_by = features.made_by or {"backbone": UNKNOWN_BACKBONE, "weights": "unknown"}
-            settings = {"arrays": digest(features.versions()), "stored": list(stream.exported_as.values())}
+            settings: dict[str, Any] = {
+                "arrays": digest(features.versions()),
+                "stored": list(stream.exported_as.values()),
+            }
+        settings |= {"features_rate": self.rate} if self.rate else {}
         table = f"{stream.name} features"
         super().__init__(context, [sentences], {"table": table, "settings": settings}, table)
 
     def open(self) -> ReadyFeatures:
-        return ReadyFeatures(self.path, self.stream)
+        return ReadyFeatures(self.path, self.stream, self.rate)
 
     def ingredients(self) -> dict[str, Any]:
         return self.recipe | {"named clips": self._sentences.notes()["clips"]}
@@ -54,23 +59,29 @@ class ArraysStage(TableStage):
             names = self._match(named, features)
             found = {}
             with self.context.progress(self.label, len(names), "arrays") as progress:
-                for clip_id, name in names.items():
-                    arrays = features.read(name)
-                    found[clip_id] = {"video": name, "digest": _digest_of(arrays)}
+                for clip in (clip for clip in named if clip.clip_id in names):
+                    arrays = _read_clip(features, clip, names[clip.clip_id])
+                    found[clip.clip_id] = {"video": names[clip.clip_id].name, "digest": _digest_of(arrays)}
                     size += sum(values.nbytes for values in arrays if values is not None)
                     progress.advance(1)
             regions = "" if arrays.grid is None else f", {len(arrays.grid)} regions of {arrays.grid.shape[1]}"
             say(f"{self.label}: vectors of {arrays.vectors.shape[1]} numbers{regions}")
-            unused = {"arrays belong to no clip": sorted({*features.clip_names} - {*names.values()})}
-            for what, listed in (unused | {"files are not .npy": features.other_files}).items():
+            unused = {
+                "arrays belong to no clip": sorted({*features.clip_names} - {each.name for each in names.values()})
+            }
+            for what, listed in (unused | {"files are not .npy or .npz": features.other_files}).items():
                 if listed:
                     say(f"{self.label}: {len(listed):,} {what} and are not used, such as {listed[0]!r}")
         clips = [clip._replace(**found.get(clip.clip_id, {})) for clip in named]  # type: ignore[arg-type]
         write_json(draft.folder / _TABLE_FILE, {"columns": Clip._fields, "rows": clips})
         draft.notes["bytes_per_clip"] = size / len(clips)
+        if self.rate and not any(each.is_whole_film for each in names.values()):
+            say(
+                f"{self.label}: not using {flag(self.stream.name, 'features_rate')}: no clip is cut from a film's array"
+            )
 
-    def _match(self, clips: list[Clip], features: ReadyFeatures) -> dict[str, str]:
-        names = match_arrays((clip.clip_id for clip in clips), features.clip_names)
+    def _match(self, clips: list[Clip], features: ReadyFeatures) -> dict[str, ArrayMatch]:
+        names = find_arrays((clip.clip_id for clip in clips), features.clip_names)
         if not names:
             held = [f"its arrays are named like {name!r}" for name in features.clip_names[:1]]
             held += [f"it holds no .npy file, only such as {name!r}" for name in features.other_files[:1]]
@@ -106,7 +117,8 @@ class ImportStage(FeaturesStage):
 
     def __init__(self, context: Context, table: ArraysStage) -> None:
         self._table, self._shard_clips = table, context.settings.decode.shard_clips
-        recipe = {"version": EXTRACT_VERSION, "settings": table.made_by | {"ready": True}}
+        recipe: dict[str, Any] = {"version": EXTRACT_VERSION, "settings": table.made_by | {"ready": True}}
+        recipe["settings"] |= {"features_rate": table.rate} if table.rate else {}
         self._max_steps = context.settings.of_stream(table.stream.name).step_limit or _step_limit(table.made_by)
         recipe |= {"most steps": self._max_steps} if self._max_steps else {}
         super().__init__(context, table.stream, table, recipe)
@@ -126,7 +138,7 @@ class ImportStage(FeaturesStage):
         return {clip.clip_id for clip in self._table.clips if not clip.digest} if is_sound else None
 
     def check(self) -> list[str]:
-        keys = (key for key in self.stream.config.model_fields if key not in ("features", "max_shots", "max_steps"))
+        keys = (key for key in self.stream.config.model_fields if not key.startswith(("features", "max_s")))
         return self.ignored_settings(keys, f"the {self.section} features come ready-made")
 
     def sources(self, index: int) -> list[Output]:
@@ -149,13 +161,18 @@ class ImportStage(FeaturesStage):
                 progress.advance(len(shard))
 
     def _read(self, features: ReadyFeatures, clip: Clip) -> ClipArrays:
-        arrays = features.read(clip.video) if clip.video in features else None
+        match = find_arrays([clip.clip_id], [clip.video]).get(clip.clip_id) if clip.video in features else None
+        arrays = _read_clip(features, clip, match) if match else None
         if arrays is None or _digest_of(arrays) != clip.digest:
             raise PipelineError(
                 f"{clip.video!r} in {features.path} has changed since it was checked; "
                 "run again with --run-force BuildManifest"
             )
         return arrays
+
+
+def _read_clip(features: ReadyFeatures, clip: Clip, match: ArrayMatch) -> ClipArrays:
+    return features.read(match.name, (clip.start_seconds, clip.end_seconds) if match.is_whole_film else None)
 
 
 def _step_limit(made_by: dict[str, Any]) -> int | None:

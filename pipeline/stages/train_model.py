@@ -2,11 +2,14 @@
 
 import shutil
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar
 
 from extractors.streams import stream_of
+from extractors.video.sampling import TrackKind
 from manifests.text.blanks import BlankSentence
+from models.errors import DivergedError
 from models.method_settings import PublishedModelConfig
 from models.methods.variants import find_variant, is_user_code
 from models.pretrained import hub
@@ -22,7 +25,7 @@ from pipeline.stages.build_blanks import BlanksStage
 from pipeline.stages.decode_clips import FRAMES_FILE, DecodeStage
 from pipeline.stages.extract_sound import TranscribeStage
 from pipeline.stages.sharded import FeaturesStage, ShardedStage
-from pipeline.work.blueprints import empty_blueprint, groups_of, image_text_model, key_values
+from pipeline.work.blueprints import empty_blueprint, groups_of, image_text_model, key_values, notices_of
 from pipeline.work.context import Context
 from pipeline.work.given_model import GivenModel
 from pipeline.work.speech import rows_with_speech
@@ -87,6 +90,8 @@ class ModelStage(Stage):
         variants = list(map(find_variant, self.variants))
         self.can_use_several_gpus = any(variant.can_use_several_gpus for variant in variants)
         self.spreads_over_gpus = self.can_use_several_gpus and any(variant.learns for variant in variants)
+        self.is_remote = any(variant.is_remote for variant in variants)
+        self.uses_gpu = self.uses_gpu and not self.is_remote
         self.reads_video = any(variant.reads_video for variant in variants)
         roots = [
             *self.code_roots,
@@ -103,6 +108,17 @@ class ModelStage(Stage):
     @property
     def video_stages(self) -> list[ShardedStage]:
         return [*dict.fromkeys(self.features.values()), *filter(None, (self.decode, self.speech))]
+
+    @property
+    def diverged_in(self) -> int | None:
+        """The epoch, if its training did. Only a sweep stores such a model, as it was before."""
+        return next((int(epoch["diverged"]) for epoch in self.output.notes["history"] if epoch.get("diverged")), None)
+
+    @property
+    def picture_stages(self) -> list[ShardedStage]:
+        """Those through which it sees a clip. Sound is not among them."""
+        streams = (stage for stage in self.features.values() if stage.stream.source != TrackKind.SOUND)
+        return [*streams, *filter(None, [self.decode])]
 
     def rows(self) -> list[BlankSentence]:
         return rows_with_speech(self.blanks.rows(), self.speech.speech()) if self.speech else self.blanks.rows()
@@ -147,10 +163,7 @@ class CopyModelStage(ModelStage):
         self._set_up(context, {"settings": {"variant": given.variant}}, f"from {given.path.name}", tunes=given.is_tuned)
 
     def check(self) -> list[str]:
-        unused = (
-            ["Not using the [train] settings: --model-file is scored as it is."] if self.settings.given["train"] else []
-        )
-        return [*super().check(), *unused]
+        return [*super().check(), *(line for each in self.given.blueprints for line in notices_of(each))]
 
     def prepare(self) -> None:
         from pipeline.work.learning import load_model
@@ -209,6 +222,11 @@ class TrainStage(ModelStage):
             detail,
             tunes=settings.model.tuned_stages > 0,
         )
+
+    def check(self) -> list[str]:
+        if not self.context.is_a_point and self.is_intact() and (epoch := self.diverged_in):
+            raise DivergedError(epoch)
+        return [*super().check(), *notices_of(self.blueprint)]
 
     def _fetch_published_models(self) -> None:
         for group in groups_of(self.settings):
@@ -282,11 +300,15 @@ class TrainStage(ModelStage):
             frames=self.frames,
             given=self.given,
             checkpoint=checkpoint,
+            may_diverge=self.context.is_a_point,
         )
         if self.trains_in_processes and self.settings.run.processes * num_nodes(self.settings) > 1:
             draft.notes.update(train_in_processes(self.context, job, draft.folder / MODEL_FILE))
         else:
-            with self.context.device() as device, self.context.guarding() as guard:
+            with (
+                self.context.device() if self.uses_gpu else nullcontext("cpu") as device,
+                self.context.guarding() as guard,
+            ):
                 history = train_and_save(self.context, job, device, draft.folder / MODEL_FILE)
             draft.notes.update(history=history, device=device, fast_paths=guard.notes())
         self._check_given_is_unchanged()

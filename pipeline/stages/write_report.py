@@ -39,6 +39,7 @@ class ReportStage(Stage):
             "extractors.stores.clip_pictures",
             "extractors.controls",
             "pipeline.work.paired",
+            "pipeline.work.random_weights",
         ),
     )
     published_files = (

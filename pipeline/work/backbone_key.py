@@ -38,7 +38,7 @@ class BackboneKey:
         self.decode_settings = {"fps", "frames"} if stream.source == PictureKind.KEY_FRAME else {"frames"}
         self.decode_settings = set() if stream.source == TrackKind.SOUND else self.decode_settings
         self.settings: dict[str, Any] = given.model_dump(
-            mode="json", exclude_none=True, exclude={"revision", "interpolation", "int8", "store"}
+            mode="json", exclude_none=True, exclude={"revision", "interpolation", "int8", "store", "features_rate"}
         )
         self.settings |= {"int8": True} if given.int8 else {}
         self.settings |= settings.decode.model_dump(include=self.decode_settings)

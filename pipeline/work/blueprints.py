@@ -29,11 +29,16 @@ def key_values(blueprint: Blueprint) -> dict[str, Any]:
     """The variant's own settings as they go into a key, where a pretrained model is the same in any folder."""
     values: dict[str, Any] = {}
     for group in map(blueprint.settings_of, find_variant(blueprint.model.variant).settings):
-        own = group.model_dump(mode="json")
+        own = group.model_dump(mode="json", exclude=set(group.not_in_key))
         if isinstance(group, PublishedModelConfig):
             own = {key: value for key, value in own.items() if key != "revision"} | {"model": hub.identify(group)}
         values |= {f"{group.section}.{key}": value for key, value in own.items()}
     return values
+
+
+def notices_of(blueprint: Blueprint) -> list[str]:
+    variant = find_variant(blueprint.model.variant)
+    return variant.method_class.notices(blueprint) if variant.method else []
 
 
 def image_text_model(variant: str, stream: str, made_by: Mapping[str, Any]) -> PublishedModel:

@@ -19,6 +19,8 @@ class Context:
         self.as_of = settings.run.as_of.timestamp() if settings.run.as_of else time.time()
         self.workers = workers
         """How many tasks may be running on this machine at once."""
+        self.is_a_point = False
+        """Whether these are the settings of one point of a sweep."""
         self._listeners: list[Listener | None] = [None]
         self._said_devices: set[str] = set()
 

@@ -12,7 +12,7 @@ from extractors.streams import all_streams
 from models.blueprint import Blueprint
 from models.file_format import format_for
 from models.methods.combination import ENSEMBLE, Combination, tree_in
-from models.methods.variants import find_variant, is_user_code
+from models.methods.variants import find_variant, is_user_code, untrusted_flags
 from pipeline.caching.atomic_files import file_digest
 from pipeline.config.presets import Values
 from pipeline.config.settings import Settings, flag, settable
@@ -69,6 +69,9 @@ class GivenModel:
             raise PipelineError(
                 f"{self.path} needs code that is not vfib's; if you trust it, pass {option} {','.join(self.variants)}"
             )
+        for blueprint in self.blueprints:
+            if asked := untrusted_flags(blueprint, settings.trusted_values()):
+                raise PipelineError(f"{self.path} sends your data to a server; if you trust that, pass {asked}")
         if self.is_start and (len(self.variants) > 1 or not find_variant(self.variant).learns):
             raise PipelineError(f"{self.path} is {self.variant}; --train-from needs a single trained model")
         if self.variant == ENSEMBLE and settings.model.variant == self.tree.name:  # the same under its other name
@@ -93,11 +96,9 @@ class GivenModel:
     def _fixed_settings(self) -> Values:
         """Those that the stored weights depend on."""
         first = self.blueprints[0]
-        if self.variant == ENSEMBLE:
-            return {"model": {"variant": ENSEMBLE, "members": self.variants}}
+        model = first.model.model_dump(include=set(_SIZES)) | {"variant": self.variant}
         if len(self.variants) > 1:
-            return {"model": {"variant": self.variant}}
-        model = first.model.model_dump(include={"variant", *(_SIZES if self.is_start else ())})
+            return {"model": model | ({"members": self.variants} if self.variant == ENSEMBLE else {})}
         model |= {"tuned_stages": first.model.tuned_stages} if self.is_tuned or not self.is_start else {}
         return {"model": model} | ({"lm": {"rank": first.lm.rank}} if first.lm else {})
 
@@ -135,7 +136,7 @@ class GivenModel:
             differing = [
                 key
                 for key in (*ours, *theirs)
-                if key not in ("ready", "code", "fast_shots") and ours.get(key) != theirs.get(key)
+                if key not in ("ready", "code", "fast_shots", "features_rate") and ours.get(key) != theirs.get(key)
             ]
             if differing and UNKNOWN_BACKBONE not in (ours["backbone"], theirs["backbone"]):
                 key = differing[0]

@@ -27,7 +27,7 @@ def examples(rows: Sequence[BlankSentence], split: str, mode: str) -> Examples:
     questions = []
     for number, row in chosen:
         pieces, asked = row.all_pieces()
-        each = ask(pieces, row.clip_id, number, mode, row.context)
+        each = ask(pieces, row.clip_id, number, mode, row.context, row.choices)
         questions += [each[blank] for blank in asked]
     return Examples(questions, [answer for _, row in chosen for answer in row.answers()])
 
@@ -69,4 +69,5 @@ def _tunable_backbones(
 def load_model(path: Path, settings: Settings) -> Combined:
     """With the pretrained models and the user's code that the settings name."""
     moved = {config.section: config.model for config in settings.published_models()}
-    return Combined.from_metadata(*load_methods(path, trusted=settings.named_variants(), moved=moved))
+    trusted = [*settings.named_variants(), *settings.trusted_values()]
+    return Combined.from_metadata(*load_methods(path, trusted=trusted, moved=moved, unkeyed=settings.unkeyed_values()))

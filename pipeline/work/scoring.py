@@ -1,6 +1,6 @@
 """The work of Evaluate: scoring stored answers, and writing the scores out."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,19 +13,20 @@ import safetensors.numpy
 from extractors.stores.feature_store import FeatureStore
 from extractors.stores.views import evenly_spaced
 from manifests.text.blanks import BlankSentence
-from manifests.text.words import BLANK_MARK, fold
+from manifests.text.words import BLANK_MARK
 from models.conditions import PLAIN, SHUFFLED_VIDEOS
-from models.methods.combination import Tree, metadata_of
-from models.metrics.evaluation import Best, score
-from models.metrics.phrases import exact_match, token_f1
+from models.methods.combination import Member, Tree, metadata_of
+from models.metrics.evaluation import Best, allowing_an_article, score
+from models.metrics.phrases import phrase_scores
 from pipeline.caching.atomic_files import FORMAT, one_cell, write_both, write_json
 from pipeline.work.answer_shards import AnswerShard
 from pipeline.work.paired import control_scores
 from pipeline.work.prediction_table import CSV_COLUMNS, SEED_COLUMN, carried_names
 from pipeline.work.stored_answers import HeldOut, ReadAnswers, calibrated_tree, combined_answers
 from pipeline.work.video_inputs import FeatureFiles
+from vfib_text import fold
 
-_FURTHER_COLUMNS = ("has_sound", "attended_", "prediction_")
+_FURTHER_COLUMNS = ("has_sound", "attended_", "prediction_", "choices", "reply", "problem")
 """How the columns begin that predictions.csv has only where they apply."""
 
 
@@ -40,9 +41,11 @@ class Evaluation:
     splits: Sequence[str]
     """Those to score."""
     failed: set[str]
-    """The clips that have no features."""
+    """The clips that lack the features of any stream."""
     description: dict[str, Any]
     """What metrics.json says besides the scores."""
+    unseen: set[str] | None = None
+    """The clips of which no stream has pictures. Unset: the `failed` ones."""
     controls: Sequence[str] = ()
     control_split: str = "test"
     """The split on which the `controls` have been answered."""
@@ -93,11 +96,19 @@ class _SplitScores(NamedTuple):
 def _score_split(job: Evaluation, tree: Tree, split: str) -> _SplitScores:
     questions, answers = job.held_out.examples(split)
     sentences = [job.held_out.rows[question.sentence] for question in questions]
-    top, attention = _best_answers(job, tree, split, PLAIN)
-    metrics, columns = score(top, _best_answers(job, tree, split, SHUFFLED_VIDEOS)[0], answers)
-    columns |= _about_the_blanks(job, split)
+    top, attention, notes = _best_answers(job, tree, split, PLAIN)
+    shuffled = _best_answers(job, tree, split, SHUFFLED_VIDEOS).top
+    metrics, columns = score(top, shuffled, answers)
+    columns |= _about_the_blanks(job, split) | notes | {"top5_probabilities": [_rounded(each) for each in top]}
+    columns |= {"top5_shuffled": list(map(list, shuffled))} if shuffled else {}
+    if "problem" in notes:
+        metrics["replies"] = dict(sorted(Counter(filter(None, notes["problem"])).items()))
+    if counts := [len(question.choices) for question in questions if question.choices]:
+        columns["choices"] = [list(row.choices) for row in sentences]
+        metrics |= {"chance": fmean(1 / count for count in counts), "blanks_with_choices": len(counts)}
     if any(answers):
-        metrics |= _phrase_scores(columns["prediction"], answers, sentences)
+        accepted = [[answer, *map(fold, row.accepted)] for answer, row in zip(answers, sentences, strict=True)]
+        metrics |= phrase_scores(columns["prediction"], accepted)
     metrics["clips"] = _clip_counts(sentences, job.failed)
     if job.silent is not None:
         columns["has_sound"] = [row.clip_id not in job.silent and row.clip_id not in job.failed for row in sentences]
@@ -105,8 +116,8 @@ def _score_split(job: Evaluation, tree: Tree, split: str) -> _SplitScores:
     for view in sorted(job.timed.keys() & attention.keys()):
         columns[f"attended_{job.timed[view]}"] = _peak_times(job.files[view], columns["clip_id"], attention[view])
     for control in job.controls if split == job.control_split and any(answers) else ():
-        changed = score(_best_answers(job, tree, split, control)[0], (), answers).columns
-        columns |= {f"prediction_{control}": changed["prediction"], f"correct_{control}": changed["correct"]}
+        changed = score(_best_answers(job, tree, split, control).top, (), answers).columns
+        columns |= {f"{name}_{control}": changed[name] for name in ("prediction", "correct", "top5")}
         scores = control_scores(columns["clip_id"], changed["correct"], columns["correct"])
         metrics.setdefault("controls", {})[control] = scores
     return _SplitScores(metrics, columns, attention)
@@ -121,9 +132,18 @@ def _peak_times(files: Sequence[Path], clip_ids: Sequence[str], weights_BT: np.n
     ]
 
 
-def _best_answers(job: Evaluation, tree: Tree, split: str, condition: str) -> tuple[list[Best], dict[str, np.ndarray]]:
-    """For each blank its best answers, and by view the attention (blanks, steps). Empty if none was asked."""
-    count = len(job.held_out.examples(split).questions)
+class _Answered(NamedTuple):
+    top: list[Best]
+    """Empty if no blank was asked."""
+    attention: dict[str, np.ndarray]
+    """By view, (blanks, steps)."""
+    notes: dict[str, list[str]]
+
+
+def _best_answers(job: Evaluation, tree: Tree, split: str, condition: str) -> _Answered:
+    answers = job.held_out.examples(split).answers
+    count, known = len(answers), job.held_out.training_answers
+    notes: dict[str, list[str]] = defaultdict(lambda: [""] * count)
     best: dict[int, Best] = {}
     attention: dict[str, np.ndarray] = {}
     listed_as = PLAIN if condition in job.controls else condition
@@ -131,17 +151,25 @@ def _best_answers(job: Evaluation, tree: Tree, split: str, condition: str) -> tu
         if rows := job.held_out.rows_of(shard):
             rankings = combined_answers(tree, job.read, shard)
             best |= zip(rows, rankings.top(), strict=True)
+            for name, texts in rankings.notes.items() if isinstance(tree, Member) else ():
+                for row, text in zip(rows, texts, strict=True):
+                    notes[name][row] = text
             for view, weights_BT in rankings.attention.items():
                 if view not in attention:
                     attention[view] = np.zeros((count, weights_BT.shape[1]), np.float16)
                 attention[view][rows] = weights_BT.half().numpy()
-    return [best[row] for row in sorted(best)], attention
+    top = [allowing_an_article(best[row], answers[row], known) for row in sorted(best)]
+    return _Answered(top, attention, dict(notes))
+
+
+def _rounded(best: Best) -> list[float]:
+    return [round(probability, 3) for probability in best.values()]
 
 
 def _about_the_blanks(job: Evaluation, split: str) -> dict[str, list[Any]]:
     rows, (questions, answers) = job.held_out.rows, job.held_out.examples(split)
     sentences = [rows[question.sentence] for question in questions]
-    frequency = Counter(answer for row in rows if row.split == "train" for answer in row.answers())
+    unseen = job.failed if job.unseen is None else job.unseen
     reads_video = any(shard.condition == SHUFFLED_VIDEOS for shard in job.shards)
     return {
         "split": [split] * len(sentences),
@@ -150,8 +178,8 @@ def _about_the_blanks(job: Evaluation, split: str) -> dict[str, list[Any]]:
         "sentence": [BLANK_MARK.join(row.pieces()) for row in sentences],
         "blank": [at + 1 for row in rows if row.split == split for at in row.all_pieces()[1]],
         "answer": answers,
-        "frequency": [frequency[answer] for answer in answers],
-        "has_video": [reads_video and row.clip_id not in job.failed for row in sentences],
+        "frequency": [job.held_out.training_answers[answer] for answer in answers],
+        "has_video": [reads_video and row.clip_id not in unseen for row in sentences],
     }
 
 
@@ -166,14 +194,6 @@ def _calibration(job: Evaluation, fitted: Tree | None) -> dict[str, Any]:
     found = metadata_of(fitted or job.tree) | {"member_temperatures": temperatures}
     kept = {name: value for name, value in job.description.items() if name in found}
     return found | kept | {"calibrated": bool(fitted) or all(calibrated)}
-
-
-def _phrase_scores(predictions: list[str], answers: list[str], rows: list[BlankSentence]) -> dict[str, float]:
-    """Exact match and token F1. Empty if there are no phrases and no accepted answers."""
-    if not (any(" " in text for text in [*predictions, *answers]) or any(row.accepted for row in rows)):
-        return {}
-    accepted = [[answer, *map(fold, row.accepted)] for answer, row in zip(answers, rows, strict=True)]
-    return {score.__name__: fmean(map(score, predictions, accepted)) for score in (exact_match, token_f1)}
 
 
 def _clip_counts(rows: Sequence[BlankSentence], failed: set[str]) -> dict[str, int]:

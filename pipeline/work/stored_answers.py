@@ -1,7 +1,9 @@
 """Stored answers, and what follows from them by arithmetic alone: calibration, and the answers of a combination."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
 
 from extractors.controls import MUTED
@@ -35,6 +37,10 @@ class HeldOut:
         self._shards = cache(lambda split, total: rows_by_shard(self.examples(split).questions, total))
         self._asked = cache(self._under)
 
+    @cached_property
+    def training_answers(self) -> Counter[str]:
+        return Counter(answer for row in self.rows if row.split == "train" for answer in row.answers())
+
     def rows_of(self, shard: AnswerShard) -> list[int]:
         """Their places among the split's examples. Empty if there is nothing to ask under its condition."""
         return self._shards(shard.split, shard.total)[shard.number] if self._asked(shard.split, shard.condition) else []
@@ -54,18 +60,18 @@ class HeldOut:
 def write_answers(path: Path, answers: MemberAnswers) -> None:
     rankings = answers.rankings
     tensors = {"scores": rankings.scores_BK} | ({} if rankings.has_one_list else {"numbers": rankings.numbers_BK.int()})
-    metadata = {"strings": list(rankings.strings), "calibrated": answers.calibrated}
+    metadata = {"strings": list(rankings.strings), "calibrated": answers.calibrated, "notes": rankings.notes}
     write_tensors(path, {"rankings": tensors, "attention": rankings.attention}, metadata)
 
 
 def read_answers(path: Path) -> MemberAnswers:
     groups, metadata = read_tensors(path)
     strings, tensors, attention = metadata["strings"], groups["rankings"], groups.get("attention", {})
-    if "numbers" in tensors:
-        return MemberAnswers(
-            Rankings(strings, tensors["numbers"].long(), tensors["scores"], attention), metadata["calibrated"]
-        )
-    return MemberAnswers(Rankings.over_one_list(strings, tensors["scores"], attention), metadata["calibrated"])
+    rankings = Rankings.over_one_list(strings, tensors["scores"], attention)
+    numbers_BK = tensors["numbers"].long() if "numbers" in tensors else rankings.numbers_BK
+    return MemberAnswers(
+        replace(rankings, numbers_BK=numbers_BK, notes=metadata.get("notes", {})), metadata["calibrated"]
+    )
 
 
 def reader_of(files: Mapping[int, AnswerFiles]) -> ReadAnswers:

@@ -31,6 +31,7 @@ class Training:
     given: GivenModel | None
     """The model to start from."""
     checkpoint: Path
+    may_diverge: bool = False
 
 
 def train_and_save(context: Context, job: Training, device: str, target: Path) -> list[Epoch]:
@@ -55,7 +56,7 @@ def train_and_save(context: Context, job: Training, device: str, target: Path) -
     inputs = FitInputs(training=training, validation=validation, bank=bank, config=settings.train, cores=context.cores)
     if not variant.learns:
         return fit_method(blueprint, inputs, target)
-    inputs = replace(inputs, checkpoint=job.checkpoint, start=start)
+    inputs = replace(inputs, checkpoint=job.checkpoint, start=start, may_diverge=job.may_diverge)
     if not processes.is_first():
         return fit_method(blueprint, inputs, target)
     with (

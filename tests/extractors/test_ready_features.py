@@ -68,7 +68,7 @@ def test_byte_order_layout_and_type_do_not_matter(values, tmp_path):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        (np.zeros((1, 2, 3, 4)), r"has the shape \(1, 2, 3, 4\); give"),
+        (np.zeros((2, 2, 3, 4)), r"has the shape \(2, 2, 3, 4\); give"),
         (np.zeros((0, 4)), r"has the shape \(0, 4\)"),
         (np.float32(3), r"has the shape \(\)"),
         (np.zeros((2, 5)), r"has the shape \(2, 5\), but 'a' has \(3, 4\)"),

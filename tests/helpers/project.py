@@ -123,7 +123,7 @@ def run_command(command, **options):
 
 def copy_code(folder):
     """The environment in which commands use a copy of the packages in `folder`, so that a test may edit them."""
-    for package in ("extractors", "manifests", "models", "pipeline", "vfib_fast_paths", "vfib_hub", "vfib_moves"):
+    for package in ("extractors", "manifests", "models", "pipeline", *(path.name for path in ROOT.glob("vfib_*"))):
         shutil.copytree(ROOT / package, folder / package)
     return os.environ | {"PYTHONPATH": str(folder)}
 

@@ -54,7 +54,7 @@ def test_usual_names_of_times_are_read(names, cells, tmp_path):
     assert spans(write(tmp_path / "a.csv", f"video,sentence,{names}\na,One,{cells}\n")) == [(1.5, 4)]
 
 
-@pytest.mark.parametrize("names", ["from,to", "seg_start,seg_stop", "offset,duration", "start,duration_ms", "t0,t1"])
+@pytest.mark.parametrize("names", ["from,to", "seg_start,seg_stop", "offset,duration", "start,duration_total", "t0,t1"])
 def test_other_names_of_times_are_refused_until_they_are_explained(names, tmp_path):
     path = write(tmp_path / "a.csv", f"video,sentence,{names}\na,One,1,3\n")
     with pytest.raises(DataError, match=r"would be ignored.*--data-columns"):

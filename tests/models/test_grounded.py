@@ -99,7 +99,7 @@ def test_a_second_call_finds_the_words_and_their_embeddings_on_disk(language_mod
     questions, bank = [Question(PIECES, clip_id="a")], bank_of(np.random.default_rng(0).normal(size=(2, 16)))
     first = method_for(language_model, siglip, answers=()).answer(questions, bank).top()
     monkeypatch.delattr(TextTower, "__init__")
-    monkeypatch.delattr(ZeroShotEncoder, "_find_whole_words")
+    monkeypatch.delattr(ZeroShotEncoder, "_find_open_words")
     assert method_for(language_model, siglip, answers=()).answer(questions, bank).top() == first
 
 

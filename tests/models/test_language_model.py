@@ -8,16 +8,17 @@ import torch
 import transformers
 from models.released import load_networks, save_networks
 
-from models import LanguageModelConfig, ModelError, Question, TrainConfig
+from models import Blueprint, FeatureBank, LanguageModelConfig, ModelConfig, ModelError, Question, TrainConfig
 from models.examples import Examples
 from models.learning.scoring import predict
 from models.learning.training import train
 from models.methods.base import FitInputs
+from models.methods.model_file import build_method
 from models.methods.network_method import NetworkMethod
 from models.networks import language
 from models.networks.network import Network
 from models.pretrained import hub
-from models.pretrained.prompts import make_prompt
+from models.pretrained.prompts import make_prompt, spelling_of, tokenise_prompts
 from models.questions import ask
 from pipeline import open_features
 from pipeline.config.presets import PRESETS
@@ -208,3 +209,25 @@ def test_the_preset_modern_reuses_the_frames_and_attends_to_patch_tokens(finishe
     assert set(built) == {"ExtractSpatial", "Train", "Answer", "Evaluate"}
     assert finished.metrics()["variant"] == "lm"
     assert open_features(finished.work)[0].spatial.shape == (16, 768)  # at 64 pixels, with random weights
+
+
+@pytest.mark.parametrize(
+    ("pieces", "spelling"),
+    [
+        *((pieces, 0) for pieces in (("a ", " woman"), ("a ", "-haired woman"))),
+        *((pieces, 1) for pieces in (("", " runs"), ('"', '!" he says'), ("(", " runs)"))),
+        *((pieces, 2) for pieces in (("a dark-", " woman"), ('he says "', '"'), ("a pet (a dog/", ")"))),
+    ],
+)
+def test_a_blank_that_touches_a_hyphen_a_quote_or_a_bracket_is_spelt_without_a_space(pieces, spelling, language_model):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(language_model)
+    assert spelling_of(tokenise_prompts([Question(pieces)], tokenizer, "John")).tolist() == [spelling]
+
+
+@pytest.mark.slow
+@pytest.mark.weights
+def test_roberta_finds_the_rest_of_a_hyphenated_word():
+    blueprint = Blueprint(model=ModelConfig(variant="lm-zero-shot"), words=(), answers=(), lm=LanguageModelConfig())
+    questions = [Question(("A dark-", " woman smiles.")), Question(("A woman with ", " hair smiles."))]
+    touching, apart = build_method(blueprint).answer(questions, FeatureBank({}, [""])).top()
+    assert (next(iter(touching)), touching["haired"] > 0.6, next(iter(apart)) != "haired") == ("haired", True, True)

@@ -1,0 +1,1 @@
+"""`vfib browse`: every blank of a run, in a browser."""
