@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from manifests.errors import DataError
 from manifests.formats.reading import AnnotationFile, Entry, Reading, caption_rows, note_keys, read_json
@@ -16,7 +16,7 @@ TEST_FILE = "val_2"
 
 
 class _Video(Entry):
-    timestamps: list[tuple[float, float]]
+    timestamps: list[tuple[FiniteFloat, FiniteFloat]]
     sentences: list[str]
     duration: float | None = None
     fps: float | None = Field(default=None, gt=0)

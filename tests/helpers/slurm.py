@@ -1,4 +1,4 @@
-"""A real one-node Slurm cluster on loopback, from a temporary folder."""
+"""A real Slurm cluster on loopback, from a temporary folder. Its two nodes are two daemons on this machine."""
 
 import os
 import socket
@@ -13,13 +13,12 @@ _CONFIG = """
 ClusterName=vfib
 SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort={controller_port}
-SlurmdPort={node_port}
 SlurmUser=root
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/controller.pid
-SlurmdPidFile={folder}/node.pid
+SlurmdPidFile={folder}/%n.pid
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
@@ -29,7 +28,8 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 ReturnToService=2
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
+NodeName=first NodeHostname={host} NodeAddr=127.0.0.1 Port={first_port} CPUs=1 RealMemory=8000
+NodeName=second NodeHostname={host} NodeAddr=127.0.0.1 Port={second_port} CPUs=1 RealMemory=8000
 PartitionName=main Nodes=ALL Default=YES State=UP
 """
 
@@ -40,7 +40,7 @@ def slurm(*command):
 
 @contextmanager
 def _daemon(folder, *command):
-    with (folder / f"{command[0]}.log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+    with (folder / f"{command[0]}.log").open("a") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         try:
             yield
         finally:
@@ -55,7 +55,8 @@ def cluster(monkeypatch):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-", ignore_cleanup_errors=True)))
         folder.chmod(0o755)
-        host, ports = socket.gethostname().partition(".")[0], {"controller_port": free_port(), "node_port": free_port()}
+        host = socket.gethostname().partition(".")[0]
+        ports = {f"{name}_port": free_port() for name in ("controller", "first", "second")}
         (folder / "slurm.conf").write_text(_CONFIG.format(folder=folder, host=host, **ports))
         monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
         (folder / "munge.key").touch(0o600)
@@ -66,8 +67,9 @@ def cluster(monkeypatch):
         )
         wait_until((folder / "munge.socket").exists, "munge", 30)
         stack.enter_context(_daemon(folder, "slurmctld", "-D"))
-        stack.enter_context(_daemon(folder, "slurmd", "-D"))
-        wait_until(lambda: slurm("sinfo", "--noheader", "--format=%t") == "idle", "the node", 60)
+        for node in ("first", "second"):
+            stack.enter_context(_daemon(folder, "slurmd", "-D", "-N", node))
+        wait_until(lambda: slurm("sinfo", "--noheader", "--format=%t") == "idle", "the nodes", 60)
         try:
             yield
         finally:

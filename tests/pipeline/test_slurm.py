@@ -6,7 +6,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
+from models.learning.tensor_files import read_tensors
 from pipeline.launch import slurm as slurm_jobs
 from tests.helpers.pretend_gpu import pretend_gpu
 from tests.helpers.programs import BIN, ROOT, wait_until
@@ -200,3 +202,15 @@ def test_only_a_vision_language_model_gets_several_gpus(fresh, models, smolvlm):
     lines = fresh.vfib("submit", "--dry-run", **options).splitlines()
     asked = {line.split()[0]: line.partition("gres=")[2][:5] for line in lines if "gres=" in line}
     assert asked == {"ExtractSpatial": "gpu:1", "Train": "gpu:1", "Answer": "gpu:3"}
+
+
+def test_a_training_on_two_nodes_ends_with_the_weights_of_one_process(paused, tmp_path):
+    alone, shared = TextProject(tmp_path / "alone"), TextProject(tmp_path / "shared")
+    alone.run("Train", model_dropout=0)
+    shared.vfib("submit", "Train", **SMALL_JOBS, model_dropout=0, slurm_nodes=2)
+    drain()
+    assert [job["state"] for job in jobs(shared)] == ["done"], status(shared).stdout
+    (record,) = shared.stored("Train", "record.json")
+    assert json.loads(record.read_text())["notes"]["processes"] == 2
+    found, expected = (read_tensors(*each.stored("Train", "model.safetensors"))[0] for each in (shared, alone))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
