@@ -82,17 +82,6 @@ class VisionLanguageConfig(PublishedModelConfig, frozen=True):
     """Above 1, it also writes answers of its own, of up to this many words."""
 
 
-class NeighboursConfig(MethodSettings, frozen=True):
-    section = "neighbours"
-
-    count: int = Field(default=50, ge=1)
-    """How many of the nearest training clips the variant nearest-captions reads."""
-    temperature: float = Field(default=0.1, gt=0, allow_inf_nan=False)
-    """A clip whose cosine is this much lower counts for 1/e as much."""
-    smoothing: float = Field(default=0.3, gt=0, allow_inf_nan=False)
-    """Added to each word's ratio of frequencies, so that a word that no neighbour has stays possible."""
-
-
 class ChatConfig(MethodSettings, frozen=True):
     section = "chat"
     not_in_key = ("concurrency", "timeout_seconds", "retries")

@@ -76,9 +76,6 @@ METHOD_VARIANTS = {
     ),
     "chat": Variant("Model behind an endpoint", None, head=None, method="methods.chat.Chat"),
     "chat-text": Variant("Model behind an endpoint, without frames", None, head=None, method="methods.chat.ChatText"),
-    "nearest-captions": Variant(
-        "Words of the nearest training clips", None, head=None, method="methods.nearest_captions.NearestCaptions"
-    ),
     "vlm-lora": Variant("Vision-language model with adapters", None, head=None, method="methods.vlm_lora.VlmLora"),
     "vlm-lora-text": Variant(
         "Vision-language model with adapters, without pictures", None, head=None, method="methods.vlm_lora.VlmLoraText"

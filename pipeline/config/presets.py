@@ -46,6 +46,7 @@ PRESETS: dict[str, Values] = {
         "spatial": _SIGLIP_2,
         "temporal": _SIGLIP_2,
         "model": {"variant": "cascade(grounded,vlm-lora)", "evidence_weight": 0.45},
+        "cascade": {"candidates": 5},
         "lm": {"dropout": False},
     },
     "motion": {

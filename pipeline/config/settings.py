@@ -19,7 +19,7 @@ from extractors.video.sampling import SHOT_SIDE
 from manifests import BlanksConfig, DataConfig
 from models import LanguageModelConfig, ModelConfig, TrainConfig, VisionLanguageConfig
 from models.config import CascadeConfig
-from models.method_settings import ChatConfig, MethodSettings, NeighboursConfig, PublishedModelConfig
+from models.method_settings import ChatConfig, MethodSettings, PublishedModelConfig
 from models.methods.combination import is_combination, members_of
 from models.methods.variants import find_variant, is_user_code
 from pipeline.caching.code_key import module_of
@@ -46,7 +46,6 @@ class Settings(BaseModel, frozen=True, extra="allow"):
     lm: LanguageModelConfig
     vlm: VisionLanguageConfig = VisionLanguageConfig()
     chat: ChatConfig = ChatConfig()
-    neighbours: NeighboursConfig = NeighboursConfig()
     cascade: CascadeConfig = CascadeConfig()
     train: TrainConfig
     evaluate: EvaluateConfig
