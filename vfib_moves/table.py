@@ -194,6 +194,7 @@ RENAMED: dict[str, dict[str, dict[str, str]]] = {
     "models.learning.tensor_files": {"write_tensors": {"facts": "metadata"}},
     "models.learning.step": {"TrainingStep": {"slow_share": "visual_rate_factor"}},
     "models.methods.base": {"Method": {"can_go_on": "can_start_from_model"}},
+    "models.methods.rankings": {"fold": {"string": "word"}},
     "models.pretrained.captioner": {"Captioner": {"watch": "read_clip"}},
     "models.pretrained.viewing": {"Viewing": {"trees_work": f"{_OLD_MODELS}:trees_work"}},
     "models.networks.attention": {"SpatialAttention.forward": _STEPS},
@@ -227,6 +228,8 @@ NAMED_TUPLES = {
     "models.variant": "Variant",
     "pipeline.inference.predictor": "Query",
     "pipeline.report.tables": "Line",
+    "pipeline.runs.comparing": "Side",
+    "pipeline.runs.planning": "Step",
 }
 """Dataclasses that were released as named tuples. A field that is added to one must be keyword-only."""
 

@@ -79,6 +79,8 @@ def track_seconds(stream: av.VideoStream) -> float:
     if re.fullmatch(r"\d+:\d+:[\d.]+", tag := stream.metadata.get("DURATION", "")):  # Matroska: where the track ends
         hours, minutes, seconds = map(float, tag.split(":"))
         return 3600 * hours + 60 * minutes + seconds
+    if stream.container.format.name.startswith("matroska"):  # FFmpeg may fill in the length of the whole file
+        return 0.0
     return float((stream.duration or 0) * (stream.time_base or 0))
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from dataclasses import asdict
 
 from pipeline.cli.common import ALL_SETTINGS, add_goal, checked_run
 from pipeline.config.settings import Settings
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, settings: Settings) -> None:
     steps = plan(checked_run(settings, options.task))
     if options.json:
-        print(json.dumps([step._asdict() for step in steps], indent=1))
+        print(json.dumps([asdict(step) for step in steps], indent=1))
         return
     for step in steps:
         detail = f" [{step.detail}]" if step.detail else ""

@@ -1,6 +1,7 @@
 """Two sets of predictions from a work folder's results or from elsewhere, side by side."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,9 +21,11 @@ from pipeline.work.prediction_table import PREDICTIONS_FOLDER, SEED_COLUMN, file
 _BLANK = ["clip_id", "sentence", "blank", "answer"]
 
 
-class Side(NamedTuple):
+@dataclass(frozen=True)
+class Side:
     label: str
     path: Path
+    _: KW_ONLY
     run: str | None = None
     """The id of the run that made the predictions. None for those from elsewhere."""
     table: pd.DataFrame | None = None
@@ -50,11 +53,11 @@ def find_side(workdir: Path, name: str, within: str | None = None) -> Side:
     if not run_name and not within and (run := run_named(workdir, name)):
         if not (path := workdir / "runs" / run["id"] / "predictions.csv").exists():
             raise PipelineError(f"the run {name} has no predictions; run Evaluate with its settings")
-        return Side(name, path, run["id"])
+        return Side(name, path, run=run["id"])
     chosen = run_name or within
     for run in [find_run(workdir, chosen)] if chosen else recorded_runs(workdir):
         if path := _predictions_of(workdir, run, variant):
-            return Side(f"{variant} of run {run.get('name') or run['id']}", path, run["id"])
+            return Side(f"{variant} of run {run.get('name') or run['id']}", path, run=run["id"])
     raise PipelineError(
         f"{f'the run {chosen}' if chosen else workdir} has no {'' if chosen else 'run or '}variant {variant}; "
         "`vfib runs` lists the runs, and --evaluate-compare adds variants to one"

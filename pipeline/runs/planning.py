@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pipeline.caching.atomic_files import read_json_if_whole
 from pipeline.caching.code_key import CodeKey
@@ -31,7 +32,8 @@ _OPAQUE = {
 }
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True)
+class Step:
     stage: str
     action: str
     """`run` or `cached`."""
@@ -42,6 +44,7 @@ class Step(NamedTuple):
     """How many shards are to be built; None while the manifest is not known."""
     certain: bool = True
     """False if the stage may turn out to be cached once the manifest is built, or a failed clip has failed again."""
+    _: KW_ONLY
     requests: int | None = None
     """The most that it will send to a server."""
 
@@ -51,9 +54,9 @@ def plan(run: Run) -> list[Step]:
     groups: dict[str, list[Step]] = defaultdict(list)
     for stage in (stage for stage in run.stages if not stage.is_goal):
         step = explainer.step(stage)
-        step = step._replace(requests=stage.count_requests()) if step.action == "run" else step
+        step = replace(step, requests=stage.count_requests()) if step.action == "run" else step
         if stage.planned_together:
-            groups[stage.name].append(step._replace(detail=""))
+            groups[stage.name].append(replace(step, detail=""))
         else:
             groups[stage.id].append(step)
     return [next((step for step in steps if step.action == "run"), steps[0]) for steps in groups.values()]

@@ -108,15 +108,17 @@ def refused(fast_paths):
 
 ALL = VARIANTS | METHOD_VARIANTS
 TUNED = [name for name in ALL if ALL[name].min_tuned_stages]
+SERVED = ["chat", "chat-text"]  # they compute nothing on this machine
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in ALL if name not in TUNED])
+@pytest.mark.parametrize("name", [name for name in ALL if name not in (*TUNED, *SERVED)])
 def test_every_variant_is_trained_resumed_saved_and_scored(
     name, language_model, siglip, smolvlm, checkpoints, tmp_path
 ):
     embeddings = ArraySource(dict(zip("abcd", RANDOM.normal(size=(4, 3, 16)), strict=True)), 3)
-    sources = random_sources() | {"frames": embeddings, "shots": embeddings}
+    tokens = ArraySource(dict(zip("abcd", RANDOM.normal(size=(4, 1, 64)), strict=True)), 1)
+    sources = random_sources() | {"frames": embeddings, "shots": embeddings, "picture_tokens": tokens}
     sources = {view: sources[view] for view in ALL[name].views_among(sources)}
     blueprint = Blueprint(
         model=ModelConfig(variant=name, **SIZES),
@@ -145,7 +147,7 @@ def test_every_variant_is_trained_resumed_saved_and_scored(
         on_gpu = evaluate(load_methods(path)[0], examples, bank_on("cuda:0", resident=False))[1]
     assert (refusals, refused(guard.notes())) == ([], {})
     assert checkpoints == ([] if name == "random" or not ALL[name].learns else [1, 2])
-    assert ("the graphed step" in guard.notes()) == bool(checkpoints and not blueprint.lm)
+    assert ("the graphed step" in guard.notes()) == bool(checkpoints and not blueprint.lm and "vlm" not in name)
     on_cpu = evaluate(load_methods(path)[0], examples, bank_on("cpu"))[1]
     assert np.median(np.abs(np.subtract(on_gpu["probability"], on_cpu["probability"]))) < 0.03
 
