@@ -168,7 +168,7 @@ def test_an_edit_to_vfib_reruns_its_stage_and_a_comment_or_a_move_does_not(refer
 
     replace_in(code / "models/networks/attention.py", '"""Eq. 7 to 10.', '# A remark.\n\n    """Other words.')
     (code / "models/pretrained/prompts.py").rename(code / "models/networks/prompts.py")
-    for importer in ("models/networks/language.py", "models/methods/rescoring.py"):
+    for importer in ("models/networks/language.py", "models/methods/filled_sentences.py"):
         replace_in(code / importer, "models.pretrained.prompts", "models.networks.prompts")
     assert plan() == ([], "")
     replace_in(code / "pipeline/stages/write_report.py", 'else "val"', 'else "dev"')
@@ -192,6 +192,7 @@ BOOKKEEPING = (
         "extractors/stores/hdf5.py",
         "pipeline/work/context.py",
         "pipeline/work/epoch_log.py",
+        "pipeline/work/training_processes.py",
     ),
     *("models/config.py", "models/variant.py", "models/methods/variants.py", "models/methods/combination.py"),
 )

@@ -55,7 +55,7 @@ def test_own_arrays_go_to_a_report_and_to_predictions(arrays, fresh, capsys):
     printed = capsys.readouterr().err
     assert "vectors of 6 numbers, 4 regions of 6" in printed
     assert "1 arrays belong to no clip and are not used, such as 'stray'" in printed
-    assert "1 files are not .npy and are not used, such as 'notes.txt'" in printed
+    assert "1 files are not .npy or .npz and are not used, such as 'notes.txt'" in printed
     assert "Not using --spatial-backbone, --spatial-weights, --spatial-size" in printed
     assert fresh.table("table1.csv")[0]["backbones"] == "ready features"
     assert "Fig. 7" not in (fresh.results / "report.html").read_text()

@@ -133,7 +133,7 @@ def test_an_edit_to_one_method_retrains_only_that_method(models, smolvlm, fresh,
         }
 
     replace_in(code / "models/methods/variants.py", '    "random":', '    "new": Variant("New", None),\n    "random":')
-    replace_in(code / "models/methods/rescoring.py", "word[:1].upper()", "word[:1]")
+    replace_in(code / "models/methods/rescoring.py", "= 1e-12", "= 1e-9")
     assert retrained() == {"vlm"}
     replace_in(code / "models/networks/baselines.py", "import torch\n", "import torch\nEDITED = 1\n")
     replace_in(code / "models/pretrained/text_tower.py", "a video of", "a photo of")

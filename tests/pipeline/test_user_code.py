@@ -151,7 +151,7 @@ def test_an_exported_model_imports_only_what_the_user_names_too(finished, user_c
         vfib(*asked, "--model-members=lab:Counts")
     assert "nets" not in sys.modules
     replace_in(folder / "nets.py", "AvgPool", "MaxPool")
-    assert "a long phrase" in vfib(*asked, "--model-members=lab:Counts", "--spatial-backbone=nets:net")
+    assert "  long phrase" in vfib(*asked, "--model-members=lab:Counts", "--spatial-backbone=nets:net")
     assert re.findall(r"warning: the code of (\S+) has changed", capsys.readouterr().err) == ["nets:net"]
 
 
