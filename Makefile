@@ -7,7 +7,7 @@ run: install
 	.venv/bin/luigi --module pipeline RunAll
 
 test: install
-	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile
+	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-quick: install
 	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile -m "not slow"

@@ -19,6 +19,11 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Slurm's tests are the longest file. They start first, so that the other worker is not idle at the end."""
+    items.sort(key=lambda item: item.path.name != "test_slurm.py")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
