@@ -158,9 +158,12 @@ class GroundedZeroShot(Method):
             is_open = not self.blueprint.answers and self._words is vars(self).get("_own_words")
             visible = self._visible(device) if is_open else []
             for (key, question), scores_V in zip(new.items(), self._priors(list(new.values()), device), strict=True):
-                scores_V = (scores_V * _SHARE_OF_AN_EMPTY_SENTENCE).log_softmax(0) if _is_empty(question) else scores_V
+                is_empty = _is_empty(question)
+                scores_V = (scores_V * _SHARE_OF_AN_EMPTY_SENTENCE).log_softmax(0) if is_empty else scores_V
                 if is_open:
-                    places = list({*visible, *scores_V.topk(min(CANDIDATES, len(scores_V))).indices.tolist()})
+                    # An empty sentence would propose "screenshot", which every frame looks like.
+                    own = [] if is_empty else scores_V.topk(min(CANDIDATES, len(scores_V))).indices.tolist()
+                    places = list({*visible, *own})
                     others = scores_V.index_fill(0, torch.tensor(places), -torch.inf).logsumexp(0, keepdim=True)
                     proposal = _Proposal([self._words[at] for at in places], torch.cat([scores_V[places], others]))
                 else:
