@@ -261,9 +261,7 @@ class Run(StageGraph):
         yield from self._unused_inputs()
         if self.settings.sweep.grid and self.goal != SweepStage.name:
             yield f"Not using --sweep-grid: it is for the task Sweep, not {self.goal}."
-        for key in (
-            ("by", "compare") if self.goal == SweepStage.name else ("by",) if self.goal == EvaluateStage.name else ()
-        ):
+        for key in ("by", "compare") if self.goal in (SweepStage.name, EvaluateStage.name) else ():
             if self.settings.given["evaluate"].get(key):
                 yield f"Not using --evaluate-{key}: it is for the report, which {self.goal} does not write."
 

@@ -191,3 +191,8 @@ def test_of_two_runs_at_once_neither_claims_the_link_or_the_others_training(proj
 )
 def test_only_the_backbones_with_random_weights_are_said_to_have_them(weights, said):
     assert random_weights_of({"spatial": {"weights": weights[0]}, "temporal": {"weights": weights[1]}}) == said
+
+
+def test_evaluate_says_that_it_compares_nothing(finished):
+    notices = Run(finished.settings(evaluate_compare="text"), "Evaluate").check_stages()
+    assert "Not using --evaluate-compare: it is for the report, which Evaluate does not write." in notices
