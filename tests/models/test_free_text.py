@@ -1,5 +1,6 @@
 """Replies that are free text, and the one form in which words are compared."""
 
+import inspect
 import unicodedata
 
 import pytest
@@ -84,7 +85,7 @@ def test_a_tie_among_choices_does_not_go_to_the_one_listed_first():
 
 @given(st.text())
 def test_there_is_one_fold_and_it_ignores_the_unicode_form(text):
-    assert words.fold is rankings.fold is fold
+    assert words.fold is inspect.unwrap(rankings.fold) is fold  # the wrapper takes its released keyword
     assert fold(unicodedata.normalize("NFD", text)) == fold(text)
 
 
