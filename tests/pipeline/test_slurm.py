@@ -44,6 +44,11 @@ def drain():
     wait_until(lambda: not slurm("squeue", "--noheader"), "the jobs", 400)
 
 
+def restart_soon(job):
+    """Slurm would wait two minutes. It often fails to start a job again right after the requeue."""
+    slurm("scontrol", "update", f"JobId={job['id']}", "StartTime=now+2")
+
+
 def status(project, *more):
     return run_command([BIN / "vfib", "status", "--run-workdir", project.work, *more])
 
@@ -115,7 +120,7 @@ def test_a_preempted_job_is_requeued_resumes_and_does_not_force_again(_cluster, 
     wait_until(lambda: finished.stored("Train", ".checkpoint-*"), "a first epoch")
     slurm("scancel", "--signal=USR2", job["id"])  # what Slurm sends before the time limit
     wait_until(lambda: slurm("squeue", "--noheader", "--format=%T") == "PENDING", "the requeue")
-    slurm("scontrol", "update", f"JobId={job['id']}", "StartTime=now")  # Slurm would wait two minutes
+    restart_soon(job)
     drain()
     assert [job["state"] for job in jobs(finished)] == ["done"]
     assert "resuming after the last finished epoch" in Path(job["log"]).read_text()
@@ -140,7 +145,7 @@ def test_a_job_that_is_preempted_while_it_decodes_loses_no_clip(_cluster, fresh)
     slurm("scontrol", "requeue", job["id"])  # as in a preemption: SIGTERM to every process, and SIGKILL much later
     wait_until(lambda: not first.is_running() or first.status() == psutil.STATUS_ZOMBIE, "the signal")
     wait_until(lambda: f"{job['id']} PENDING" in slurm("squeue", "--noheader", "--array", "--format=%i %T"), "requeue")
-    slurm("scontrol", "update", f"JobId={job['id']}", "StartTime=now")
+    restart_soon(job)
     drain()
     assert {job["state"] for job in jobs(fresh)} == {"done"}
     assert not fresh.table("failed_clips.csv")
