@@ -29,6 +29,8 @@ VIEW_OF = {
 """The view that a built-in component reads. `extractors.streams` defines the views."""
 
 _NETWORK_METHOD = "methods.network_method.NetworkMethod"
+SIZES = ("embedding_size", "hidden_size", "joint_size", "attention_size")
+"""The keys of `[model]` that shape a network's weights."""
 _ATTENDING = ("attention.", "timeline.", "concepts.")
 _WITH_LANGUAGE_MODEL = ("language.", "grounding.")
 """The modules whose components are built on the language model."""
@@ -131,13 +133,13 @@ class Variant:
     @property
     def model_settings(self) -> list[str]:
         """The keys of `[model]` that it reads, besides its name. A user's class may read any."""
-        sizes = ["embedding_size", "hidden_size", "joint_size", "attention_size", "dropout"]
+        sizes = [*SIZES, "dropout"]
         evidence = ["evidence_weight"]
         tuning = ["tuned_stages"] if self.tuned_stages(1) else []
         if any(isinstance(component, type) for component in self.components):
             return [*sizes, *evidence, *tuning]
         if self.uses_language_model or self.method:
-            sizes = sizes[3:] if self.visual or self.optional_visual else []
+            sizes = ["attention_size", "dropout"] if self.visual or self.optional_visual else []
         elif not any(str(each).startswith(_ATTENDING) for each in (*self.components, *self.optional_visual)):
             sizes.remove("attention_size")
         return [*sizes, *(evidence if self.uses_image_text_model else ()), *tuning]

@@ -64,10 +64,9 @@ def _without_posters(streams: list[av.VideoStream]) -> list[av.VideoStream]:
     seconds = [track_seconds(stream) for stream in streams]
 
     def is_poster(stream: av.VideoStream, own_seconds: float) -> bool:
-        if stream.frames:
-            return stream.frames == 1 or 0 < own_seconds < _POSTER_SHARE * max(seconds)
         is_image = stream.codec_context is not None and stream.codec_context.name in _IMAGE_CODECS
-        return is_image or 0 < own_seconds < _POSTER_SHARE * max(seconds)
+        is_one_frame = stream.frames == 1 if stream.frames else is_image
+        return is_one_frame or 0 < own_seconds < _POSTER_SHARE * max(seconds)
 
     return [stream for stream, own in zip(streams, seconds, strict=True) if not is_poster(stream, own)] or [
         streams[seconds.index(max(seconds))]

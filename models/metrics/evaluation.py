@@ -1,9 +1,11 @@
 """Accuracy on held-out blanks, with shuffled videos as a control. Every blank weighs the same."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from models.free_text import without_article
+from models.questions import Question
 
 Best = dict[str, float]
 """A blank's best strings with their probabilities, the best first."""
@@ -34,6 +36,12 @@ def score(top: Sequence[Best], shuffled: Sequence[Best], answers: Sequence[str])
     if not any(answers):
         return Scored(metrics | {"accuracy": None, "top5": None}, columns | {"correct": [None] * count})
     return Scored(metrics, columns)
+
+
+def chance_scores(questions: Iterable[Question]) -> dict[str, float]:
+    """What guessing scores on the questions with choices, and how many those are. Empty if there are none."""
+    counts = [len(set(question.choices)) for question in questions if question.choices]
+    return {"chance": fmean(1 / count for count in counts), "blanks_with_choices": len(counts)} if counts else {}
 
 
 def allowing_an_article(best: Best, answer: str, known: Container[str] = ()) -> Best:

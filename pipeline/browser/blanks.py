@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
+from extractors.controls import CHANGE_PICTURES
 from pipeline.runs.recorded_run import RecordedRun
 from vfib_text import fold
 
 PAGE_SIZE = 100
-_TIME_CONTROLS = ("reversed", "shuffled-order", "one-frame")
 
 
 class Blanks:
@@ -31,7 +31,7 @@ class Blanks:
             found |= {"wrong": ~right, "right": right}
             if (blind := self._without_video(method)[1]) is not None:
                 found |= {"helped by video": right & ~blind, "hurt by video": ~right & blind}
-            if timeless := [f"correct_{name}" for name in _TIME_CONTROLS if f"correct_{name}" in table]:
+            if timeless := [f"correct_{name}" for name in CHANGE_PICTURES if f"correct_{name}" in table]:
                 found["needs time"] = right & ~table[timeless].any(axis=1)
         return found | ({"bad reply": table["problem"] != ""} if "problem" in table else {})
 

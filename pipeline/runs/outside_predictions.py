@@ -9,7 +9,7 @@ from manifests.predictions import Prediction, read_predictions
 from manifests.text.blanks import BlankSentence, answer_list
 from manifests.text.words import BLANK, BLANK_MARK
 from models.free_text import answer_in
-from models.metrics.evaluation import allowing_an_article
+from models.metrics.evaluation import allowing_an_article, chance_scores
 from models.metrics.phrases import phrase_scores
 from models.questions import Question
 from pipeline.errors import PipelineError
@@ -127,8 +127,7 @@ def _metrics(blanks: list[ScoredBlank], asked: list[_Asked]) -> dict[str, Any]:
     metrics: dict[str, Any] = {"split": blanks[0].split, "accuracy": fmean(each.correct for each in blanks)}
     accepted = [[each.answer, *map(fold, each.row.accepted)] for each in asked]
     metrics |= {"blanks": len(blanks)} | phrase_scores([each.prediction for each in blanks], accepted)
-    if counts := [len({*each.question.choices}) for each in asked if each.question.choices]:
-        metrics |= {"chance": fmean(1 / count for count in counts), "blanks_with_choices": len(counts)}
+    metrics |= chance_scores(each.question for each in asked)
     missing = (each for each in blanks if each.reply is None)
     return metrics | {
         "missing": [{"clip_id": each.clip_id, "sentence": each.sentence, "blank": each.blank} for each in missing]

@@ -7,6 +7,7 @@ from extractors.config import TemporalConfig
 from models.method_settings import PublishedModelConfig
 from models.methods.combination import ENSEMBLE, with_proposers
 from models.methods.variants import find_variant
+from models.variant import SIZES
 from pipeline.config.flags import values_in_file
 from pipeline.config.settings import SECTIONS, Settings, settable
 from pipeline.errors import PipelineError
@@ -29,7 +30,6 @@ _OF_SOME_STAGES = {
     *(("data", key) for key in ("videos", "transcribe", "max_failed_fraction")),
 }
 _OF_C3D = ("channel_order", "mean", "pool5")
-_SIZES = ("embedding_size", "hidden_size", "joint_size", "attention_size")
 
 
 def typed_in(settings: Settings) -> list[Name]:
@@ -101,7 +101,7 @@ def _read_by_training(stage: ModelStage) -> Iterator[Name]:
 
 def _read_by_copy(stage: ModelStage) -> Iterator[Name]:
     """A file brings its own settings. Those that must agree with it are read, and so are the places of its models."""
-    yield from _all_of("model", "file", "variant", "members", "tuned_stages", *_SIZES)
+    yield from _all_of("model", "file", "variant", "members", "tuned_stages", *SIZES)
     for group in (group for name in stage.variants for group in find_variant(name).settings):
         places = ["model"] if issubclass(SECTIONS[group.section], PublishedModelConfig) else []
         yield from ((group.section, key) for key in (*places, *group.not_in_key, *group.need_trust))

@@ -13,6 +13,7 @@ from models.blueprint import Blueprint
 from models.file_format import format_for
 from models.methods.combination import ENSEMBLE, Combination, tree_in
 from models.methods.variants import find_variant, is_user_code, untrusted_flags
+from models.variant import SIZES
 from pipeline.caching.atomic_files import file_digest
 from pipeline.config.presets import Values
 from pipeline.config.settings import Settings, flag, settable
@@ -20,7 +21,6 @@ from pipeline.errors import PipelineError
 from pipeline.work.backbone_key import LOCAL_MODEL, UNKNOWN_BACKBONE
 
 _LIMITS = {"max_shots", "max_steps"}
-_SIZES = ("embedding_size", "hidden_size", "joint_size", "attention_size")
 
 
 class _Features(Protocol):
@@ -96,7 +96,7 @@ class GivenModel:
     def _fixed_settings(self) -> Values:
         """Those that the stored weights depend on."""
         first = self.blueprints[0]
-        model = first.model.model_dump(include=set(_SIZES)) | {"variant": self.variant}
+        model = first.model.model_dump(include=set(SIZES)) | {"variant": self.variant}
         if len(self.variants) > 1:
             return {"model": model | ({"members": self.variants} if self.variant == ENSEMBLE else {})}
         model |= {"tuned_stages": first.model.tuned_stages} if self.is_tuned or not self.is_start else {}

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from manifests.text.blanks import BlankSentence
 from manifests.text.words import BLANK_MARK
 from models.conditions import PLAIN, SHUFFLED_VIDEOS
 from models.methods.combination import Member, Tree, metadata_of
-from models.metrics.evaluation import Best, allowing_an_article, score
+from models.metrics.evaluation import Best, allowing_an_article, chance_scores, score
 from models.metrics.phrases import phrase_scores
 from pipeline.caching.atomic_files import FORMAT, one_cell, write_both, write_json
 from pipeline.work.answer_shards import AnswerShard
@@ -103,9 +102,9 @@ def _score_split(job: Evaluation, tree: Tree, split: str) -> _SplitScores:
     columns |= {"top5_shuffled": list(map(list, shuffled))} if shuffled else {}
     if "problem" in notes:
         metrics["replies"] = dict(sorted(Counter(filter(None, notes["problem"])).items()))
-    if counts := [len(question.choices) for question in questions if question.choices]:
+    if chance := chance_scores(questions):
         columns["choices"] = [list(row.choices) for row in sentences]
-        metrics |= {"chance": fmean(1 / count for count in counts), "blanks_with_choices": len(counts)}
+        metrics |= chance
     if any(answers):
         accepted = [[answer, *map(fold, row.accepted)] for answer, row in zip(answers, sentences, strict=True)]
         metrics |= phrase_scores(columns["prediction"], accepted)

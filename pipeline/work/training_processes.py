@@ -11,6 +11,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from models.methods.variants import is_user_code
 from pipeline.caching.atomic_files import read_json, write_json
 from pipeline.caching.code_key import module_of
 from pipeline.config.settings import Settings
@@ -41,7 +42,7 @@ def train_in_processes(context: Context, job: Training, target: Path) -> dict[st
     check_gpus(job.settings)
     with tempfile.TemporaryDirectory(prefix="processes-", dir=target.parent) as name:  # every node sees the cache
         folder = Path(name)
-        modules = [name for name in job.settings.named_variants() if ":" in name]
+        modules = list(filter(is_user_code, job.settings.named_variants()))
         (folder / _JOB).write_bytes(pickle.dumps((modules, pickle.dumps((job, target, context.cores)))))
         with (
             (folder / _LOG).open("w") as log,
