@@ -78,6 +78,8 @@ class VisionLanguageConfig(PublishedModelConfig, frozen=True):
     """How much of its log-probability of the filled sentence vlm adds to a word's score."""
     rank: int = Field(default=8, ge=1)
     """Rank of the LoRA adapters of vlm-lora, on every linear layer of its language model."""
+    training_clips: int | None = Field(default=None, ge=1)
+    """vlm-lora learns from only this many training clips, and the vision tower skips the others. Unset: all."""
     max_words: int = Field(default=1, ge=1, le=10)
     """Above 1, it also writes answers of its own, of up to this many words."""
 

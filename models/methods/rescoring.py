@@ -40,7 +40,7 @@ class Rescoring(Method):
     learns = False
     text_only_control = "lm-zero-shot"
     settings_classes = (VisionLanguageConfig,)
-    unread_settings = ("vlm.rank",)
+    unread_settings = ("vlm.rank", "vlm.training_clips")
     uses_language_model = True
     uses_image_text_model = True
     can_use_several_gpus = True

@@ -8,7 +8,7 @@ import numpy as np
 
 from extractors.stores.feature_store import FeatureStore
 from extractors.stores.views import evenly_spaced
-from extractors.streams import AUDIO, SPATIAL, TEMPORAL, Stream, all_streams
+from extractors.streams import AUDIO, SPATIAL, TEMPORAL, VISION, Stream, all_streams
 from extractors.video.sampling import MAX_SHOTS
 from pipeline.caching.outputs import whole_folder
 from pipeline.errors import PipelineError
@@ -36,8 +36,9 @@ class FeatureSet:
         self._stores = stores
         self.made_by = made_by
         """The settings behind each stream."""
-        # A clip without sound has not failed, and is not left out.
-        self._required = [store for name, store in stores.items() if name != AUDIO.name] or list(stores.values())
+        # A clip without sound has not failed, nor has one that --vlm-training-clips skips. Neither is left out.
+        complete = [store for name, store in stores.items() if name not in (AUDIO.name, VISION.name)]
+        self._required = complete or list(stores.values())
         self.clip_ids: list[str] = sorted(set.intersection(*(set(store.clip_ids) for store in self._required)))
 
     def __len__(self) -> int:

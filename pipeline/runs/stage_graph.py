@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TypeVar
 
-from extractors.streams import SPATIAL, TEMPORAL, Stream, all_streams, has_view, stream_with_view
+from extractors.streams import SPATIAL, TEMPORAL, VISION, Stream, all_streams, has_view, stream_with_view
 from extractors.video.sampling import TrackKind
+from models.method_settings import VisionLanguageConfig
 from models.methods.combination import members_of
 from models.methods.variants import find_variant
 from models.variant import Variant
@@ -21,7 +22,7 @@ from pipeline.stages.evaluate_model import EvaluateStage
 from pipeline.stages.extract_features import ExtractStage
 from pipeline.stages.extract_sound import SoundStage, TranscribeStage
 from pipeline.stages.import_features import ArraysStage, ImportStage
-from pipeline.stages.sharded import FeaturesStage
+from pipeline.stages.sharded import ChosenClips, FeaturesStage
 from pipeline.stages.train_model import CopyModelStage, TrainStage
 from pipeline.work.context import Context
 from pipeline.work.given_model import GivenModel
@@ -76,11 +77,18 @@ class StageGraph:
                 self._features[stream.name] = ImportStage(self.context, table)
             elif getattr(self.settings.of_stream(stream.name), "backbone", ""):
                 kind = SoundStage if stream.source == TrackKind.SOUND else ExtractStage
-                self._features[stream.name] = kind(self.context, self.decode, stream)
+                self._features[stream.name] = kind(self.context, self.decode, stream, only=self._clips_for(stream))
             else:
                 setting = "features" if stream.source is None else "backbone"
                 raise PipelineError(f"the stream {stream.name} has no backbone; set {flag(stream.name, setting)}")
         return self._features[stream.name]
+
+    def _clips_for(self, stream: Stream) -> ChosenClips | None:
+        """None for all."""
+        if stream is not VISION or not (count := self.settings.of_method(VisionLanguageConfig).training_clips):
+            return None
+        sentences = self.sentences
+        return ChosenClips(f"{count} training clips of {sentences.id}", lambda: sentences.clips_kept(count))
 
     @cached_property
     def speech(self) -> TranscribeStage:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from extractors.config import TemporalConfig
+from extractors.streams import VISION
 from models.method_settings import PublishedModelConfig
 from models.methods.combination import ENSEMBLE, with_proposers
 from models.methods.variants import find_variant
@@ -70,6 +71,7 @@ def _read_by_one(stage: Stage) -> Iterator[Name]:
             is_other = isinstance(stage.backbone, TemporalConfig) and stage.backbone.backbone != "c3d"
             unread = (*(_OF_C3D if is_other else ()), *(["features_rate"] if stage.backbone else []))
             yield from (name for name in _all_of(stage.section) if name[1] not in unread)
+            yield from [("vlm", "training_clips")] if stage.stream is VISION and stage.backbone else []
         case BlanksStage():
             yield from _all_of("blanks", "mode", "min_count")
             yield from [] if stage.detail else [("blanks", "show_other_answers")]

@@ -15,7 +15,7 @@ from pipeline.caching.code_key import CodeKey
 from pipeline.caching.outputs import Output
 from pipeline.config.sections import Part
 from pipeline.stages.base import ManifestPendingError, Stage
-from pipeline.stages.sharded import FeaturesStage, HeldOutClips
+from pipeline.stages.sharded import ChosenClips, FeaturesStage
 from pipeline.stages.train_model import ModelStage
 from pipeline.work.answer_shards import ANSWERS_FILE, AnswerFiles, AnswerShard
 from pipeline.work.context import Context
@@ -85,7 +85,7 @@ class AnswerStage(Stage):
 
     def _add_controls(self, controls: Controls) -> None:
         model, sentences = self.model, self.model.blanks.manifest
-        clips = HeldOutClips(f"{controls.split} of {sentences.id}", cache(lambda: sentences.clips_of(controls.split)))
+        clips = ChosenClips(f"{controls.split} of {sentences.id}", cache(lambda: sentences.clips_of(controls.split)))
         for name in controls.names:
             changed = {stage: stage.under(name, clips) for stage in model.features.values()}
             if (

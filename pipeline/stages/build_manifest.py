@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -164,6 +165,11 @@ class SentencesStage(TableStage):
     def clips_of(self, split: str) -> frozenset[str]:
         self.notes()  # raises while the table is not built
         return frozenset(row.clip_id for row in self.sentences() if row.split == split)
+
+    def clips_kept(self, training_clips: int) -> frozenset[str]:
+        """All held-out clips and this many training clips, drawn by name so that a larger number only adds clips."""
+        drawn = sorted(self.clips_of("train"), key=lambda clip_id: sha256(clip_id.encode(errors="replace")).digest())
+        return self.clips_of("val").union(self.clips_of("test"), drawn[:training_clips])
 
     @cached_property
     def learnt_clips(self) -> frozenset[str]:

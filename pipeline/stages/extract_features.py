@@ -19,7 +19,7 @@ from pipeline.errors import PipelineError
 from pipeline.hardware import machine
 from pipeline.progress import Progress
 from pipeline.stages.decode_clips import FRAMES_FILE, DecodeStage
-from pipeline.stages.sharded import FEATURES_FILE, FeaturesStage, HeldOutClips, failures_in
+from pipeline.stages.sharded import FEATURES_FILE, ChosenClips, FeaturesStage, failures_in
 from pipeline.work.backbone_key import LOCAL_MODEL, BackboneKey
 from pipeline.work.context import Context
 from pipeline.work.shard_writers import ShardWriters
@@ -48,9 +48,10 @@ class ExtractStage(FeaturesStage):
         context: Context,
         decode: DecodeStage,
         stream: Stream | None = None,
-        control: tuple[str, HeldOutClips] | None = None,
+        control: str | None = None,
+        only: ChosenClips | None = None,
     ) -> None:
-        """A subclass may name its stream in `section` instead. Under a `control`, it extracts only those clips."""
+        """A subclass may name its stream in `section` instead."""
         stream = stream or all_streams()[self.section]
         assert stream.source is not None
         self._kind, self._key = stream.source, BackboneKey(context.settings, stream)
@@ -62,13 +63,13 @@ class ExtractStage(FeaturesStage):
         self.decode_settings = self._key.decode_settings
         self.reads_shots = stream.source == PictureKind.SHOT and not sampling
         self.priority = 2 if stream.source == PictureKind.KEY_FRAME else 1  # the slower one first
-        self._control: str | None = control[0] if control else None
-        self._only: HeldOutClips | None = control[1] if control else None
+        self._control: str | None = control
+        self._only: ChosenClips | None = only
         settings = self._key.settings | ({"condition": self._control} if control else {})
         recipe = {"version": [DECODE_VERSION, EXTRACT_VERSION], "settings": settings}
         super().__init__(context, stream, self.decode, recipe, self._key.user_modules)
         if self._only:
-            self.id, self.detail = digest([self.id, self._only.name]), str(self._control)
+            self.id, self.detail = digest([self.id, self._only.name]), control or self.detail
 
     @cached_property
     def shards(self) -> list[list[Clip]]:
@@ -77,9 +78,9 @@ class ExtractStage(FeaturesStage):
         wanted = self._only.ids()
         return [[clip for clip in shard if clip.clip_id in wanted] for shard in self.decode.shards]
 
-    def under(self, control: str, clips: HeldOutClips) -> FeaturesStage:
+    def under(self, control: str, clips: ChosenClips) -> FeaturesStage:
         is_changed = control in (CHANGE_SOUND if self._kind == TrackKind.SOUND else CHANGE_PICTURES)
-        return type(self)(self.context, self.decode, self.stream, (control, clips)) if is_changed else self
+        return type(self)(self.context, self.decode, self.stream, control, clips) if is_changed else self
 
     @property
     def _is_from_the_hub(self) -> bool:

@@ -26,8 +26,8 @@ from pipeline.work.context import Context
 FEATURES_FILE = "features.h5"
 
 
-class HeldOutClips(NamedTuple):
-    """Those of one split, which are known only once the manifest is built."""
+class ChosenClips(NamedTuple):
+    """Some of the clips, such as those of one split. They are known only once the manifest is built."""
 
     name: str
     ids: Callable[[], frozenset[str]]
@@ -207,7 +207,7 @@ class FeaturesStage(ShardedStage):
         """None for ready features."""
         return None
 
-    def under(self, control: str, clips: HeldOutClips) -> "FeaturesStage":
+    def under(self, control: str, clips: ChosenClips) -> "FeaturesStage":
         """The stage with these clips' features under a control. Itself, if that changes nothing for its stream."""
         if control in (CHANGE_SOUND if self.stream.source == TrackKind.SOUND else CHANGE_PICTURES):
             raise PipelineError(

@@ -6,11 +6,11 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar
 
-from extractors.streams import stream_of
+from extractors.streams import VISION, stream_of
 from extractors.video.sampling import TrackKind
 from manifests.text.blanks import BlankSentence
 from models.errors import DivergedError
-from models.method_settings import PublishedModelConfig
+from models.method_settings import PublishedModelConfig, VisionLanguageConfig
 from models.methods.variants import find_variant, is_user_code
 from models.pretrained import hub
 from models.variant import view_of
@@ -215,6 +215,10 @@ class TrainStage(ModelStage):
             each if isinstance(each, str) else each.__qualname__
             for each in (*variant.components, *variant.optional_visual)
         ]
+        self._training_clips = None
+        if VisionLanguageConfig in variant.settings or any(stage.stream is VISION for stage in features.values()):
+            self._training_clips = settings.of_method(VisionLanguageConfig).training_clips
+            values["vlm.training_clips"] = self._training_clips
         views = {view: stage.stream.views[view] for view, stage in features.items()}
         self._set_up(
             context,
@@ -296,6 +300,7 @@ class TrainStage(ModelStage):
             settings=self.settings,
             blueprint=self.blueprint,
             rows=self.rows(),
+            clips=self.blanks.manifest.clips_kept(self._training_clips) if self._training_clips else None,
             files=self.feature_files,
             frames=self.frames,
             given=self.given,

@@ -26,6 +26,8 @@ class Training:
     blueprint: Blueprint
     """Without the words, the answers and the widths, which come from the data."""
     rows: list[BlankSentence]
+    clips: frozenset[str] | None = None
+    """The only ones to learn from. The list of answers is still that of all rows, as for any other method."""
     files: FeatureFiles
     frames: Frames | None
     given: GivenModel | None
@@ -35,7 +37,8 @@ class Training:
 
 
 def train_and_save(context: Context, job: Training, device: str, target: Path) -> list[Epoch]:
-    settings, rows, variant = job.settings, job.rows, find_variant(job.settings.model.variant)
+    settings, variant = job.settings, find_variant(job.settings.model.variant)
+    rows = [row for row in job.rows if job.clips is None or row.clip_id in job.clips]
     training, validation = (examples(rows, split, settings.blanks.mode) for split in ("train", "val"))
     clip_ids = [row.clip_id for row in rows if row.split != "test"]
     bank = open_bank(job.files, clip_ids, device, None if variant.learns else False, job.frames)
@@ -43,7 +46,7 @@ def train_and_save(context: Context, job: Training, device: str, target: Path) -
         say(f"{job.label}: not using the context, which only the variants with a language model read")
     sentences = [(rows[question.sentence].clip_id, rows[question.sentence].text) for question in training.questions]
     words = () if variant.uses_language_model else build_vocabulary(training.questions, sentences)
-    answers, start = tuple(answer_list(rows)), None
+    answers, start = tuple(answer_list(job.rows)), None
     if job.given:
         job.given.check_widths(bank.widths)
         (earlier,) = load_model(job.given.path, settings).methods

@@ -21,9 +21,10 @@ from models import (
 from models.examples import Examples
 from models.learning.tensor_files import read_tensors
 from models.methods.model_file import build_method
+from models.methods.vlm_lora import VlmLora
 from models.pretrained.captioner import Captioner
 from models.questions import ask
-from pipeline import PipelineError, Predictor, Settings
+from pipeline import PipelineError, Predictor, Settings, open_features
 from tests.helpers.networks import ArraySource
 from tests.helpers.project import vfib
 from tests.helpers.vision_language_model import plain_log_probability, write_vision_language_model
@@ -163,6 +164,31 @@ def test_the_preset_best_goes_through_the_stages_and_exports_only_adapters(model
     asked = ["predict", video, row["sentence"], "--json", "--model", "alone.safetensors", "--vlm-model", smolvlm]
     assert json.loads(vfib(*asked))["blanks"][0][0]["word"] == fresh.table("predictions.csv")[-1]["prediction"]
     assert fresh.run("Train", **best | alone, train_from="alone.safetensors").keys() == {"Train"}
+
+
+@pytest.mark.slow
+def test_with_fewer_training_clips_the_tower_skips_the_others_and_the_control_has_the_same(smolvlm, fresh, monkeypatch):
+    seen, real_fit = {}, VlmLora.fit
+
+    def note(method, inputs):
+        clips = sorted({question.clip_id for question in inputs.training.questions})
+        assert all(view.counts_B.all() for view in inputs.bank.read(clips).values())
+        seen[method.blueprint.model.variant] = clips, method.blueprint.answers
+        return real_fit(method, inputs)
+
+    monkeypatch.setattr(VlmLora, "fit", note)
+    few = {"model_variant": "vlm-lora", "vlm_model": smolvlm, "vlm_training_clips": 2, "train_epochs": 0}
+    fresh.run(**few, evaluate_compare="vlm-lora-text,no-temporal", evaluate_splits="test")
+    clips, answers = seen["vlm-lora"]
+    assert (len(clips), seen["vlm-lora-text"]) == (2, (clips, answers))
+    features = open_features(fresh.work)
+    with_tokens = [clip for clip in features.clip_ids if any("vision" in name for name, *_ in features.arrays(clip))]
+    assert len(features) == len(fresh.videos()) > len(with_tokens)
+
+    fresh.run("Train", **few | {"vlm_training_clips": 10_000})
+    every_clip, every_answer = seen["vlm-lora"]
+    assert set(every_clip).intersection(with_tokens) == set(clips)
+    assert (len(every_clip) - 2, every_answer) == (len(features) - len(with_tokens), answers)
 
 
 @pytest.mark.parametrize(
