@@ -122,6 +122,12 @@ class SpatialConfig(BackboneConfig, frozen=True):
     """vgg19, googlenet, timm/NAME, hf/OWNER/NAME or that model's folder, or your own as package.module:NAME."""
     size: int = Field(default=448, ge=32, le=1024)
     """Side in pixels at which the backbone sees a key frame."""
+    max_frames: int | None = Field(default=None, ge=1)
+    """Extract only this many of a clip's key frames: the middle ones of that many equal stretches. Unset: all."""
+
+    @property
+    def picture_limit(self) -> int | None:
+        return self.max_frames
 
 
 class TemporalConfig(BackboneConfig, frozen=True):

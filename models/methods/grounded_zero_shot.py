@@ -165,6 +165,8 @@ class GroundedZeroShot(Method):
                     own = [] if is_empty else scores_V.topk(min(CANDIDATES, len(scores_V))).indices.tolist()
                     places = list({*visible, *own})
                     others = scores_V.index_fill(0, torch.tensor(places), -torch.inf).logsumexp(0, keepdim=True)
+                    if is_empty:  # its prior is so flat that the other words would take nearly all the probability
+                        others = torch.full_like(others, -torch.inf)
                     proposal = _Proposal([self._words[at] for at in places], torch.cat([scores_V[places], others]))
                 else:
                     proposal = _Proposal(self._words, functional.pad(scores_V, (0, 1), value=-torch.inf))

@@ -16,10 +16,15 @@ from pipeline.work.backbone_key import BackboneKey
 from pipeline.work.blueprints import empty_blueprint, groups_of, image_text_model
 from pipeline.work.speech import pin_speech_model
 
+_KEY_FRAMES = 4
+"""On a CPU, each takes half a second, and more of them seldom change the answer."""
+
 
 def zero_shot_model(settings: Settings) -> tuple[list[Method], dict[str, Any]]:
     """The methods, and the metadata that an exported file would have."""
     settings = settings.vary(run={"preset": "best"}, model={"variant": _untrained_variant(settings)})
+    if not (settings.spatial.max_frames or settings.spatial.features):
+        settings = settings.vary(spatial={"max_frames": _KEY_FRAMES})
     tree = parse(settings.model.variant, settings.model.members, settings.cascade.candidates)
     members = [settings.vary(model={"variant": member.name}) for member in tree.members()]
     variants = [find_variant(member.name) for member in tree.members()]

@@ -80,6 +80,8 @@ class ModelStage(Stage):
                 )
             if stage.backbone.int8:
                 raise PipelineError(f"an int8 backbone cannot be fine-tuned; leave out {flag(stage.section, 'int8')}")
+            if stage.backbone.picture_limit:
+                raise PipelineError(f"fine-tuning reads all key frames; leave out {flag(stage.section, 'max_frames')}")
             self._tuned_backbones[stage.section] = stage.backbone
         if self.given:
             self.given.check_features(self.features)

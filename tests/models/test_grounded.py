@@ -11,6 +11,7 @@ import torch
 import transformers
 from PIL import Image
 
+from extractors.backbones.hugging_face import HuggingFaceBackbone
 from models import Blueprint, FeatureBank, LanguageModelConfig, ModelConfig, ModelError, Question, TrainConfig
 from models.blueprint import PublishedModel
 from models.examples import Examples
@@ -20,10 +21,11 @@ from models.methods.model_file import build_method
 from models.networks.language import ZeroShotEncoder
 from models.pretrained.text_tower import TextTower
 from models.questions import ask
-from pipeline import Predictor
+from pipeline import Predictor, Settings
 from tests.helpers.image_text_model import write_image_text_model
 from tests.helpers.networks import ANSWERS, ArraySource
 from tests.helpers.project import vfib
+from tests.helpers.videos import write_numbered
 
 PIECES = ("the circle moves ", "")
 SENTENCE = "The _____ circle moves _____."
@@ -100,7 +102,7 @@ def test_only_a_sentence_that_says_something_proposes_words_of_its_own(language_
     monkeypatch.setattr(grounded_zero_shot.GroundedZeroShot, "_visible", lambda self, device: [0, 1])
     questions = [Question(("A ", " is in the video."), 0, "a"), Question(PIECES, 0, "a")]
     empty, other = method_for(language_model, siglip, answers=()).answer(questions, bank_of(np.ones((1, 16)))).top(100)
-    assert len(empty) == 2
+    assert (len(empty), sum(empty.values())) == (2, pytest.approx(1))
     assert len(other) >= 5
 
 
@@ -140,6 +142,20 @@ def test_a_model_without_a_text_tower_or_a_tokenizer_is_refused(language_model, 
     bare = shutil.copytree(siglip, tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*", "vocab*"))
     with pytest.raises(ModelError, match=r"tokenizer|cannot be loaded"):
         TextTower(PublishedModel(name=str(bare)))
+
+
+@pytest.mark.slow
+def test_zero_shot_looks_at_four_key_frames_unless_told_otherwise(language_model, siglip, tmp_path, monkeypatch):
+    video, seen, forward = tmp_path / "long.mp4", [], HuggingFaceBackbone.forward
+    write_numbered(video, 24, rate=4)
+    monkeypatch.setattr(HuggingFaceBackbone, "forward", lambda own, pixels: seen.extend(pixels) or forward(own, pixels))
+    for asked, count in [({}, 4), ({"max_frames": 2}, 2), ({"max_frames": 100}, 12)]:
+        settings = Settings.resolve(spatial={"backbone": siglip} | asked, lm={"model": language_model})
+        predictor = Predictor.zero_shot(settings)
+        predictor.guard.enabled = False  # it would run some frames twice
+        seen.clear()
+        predictor.fill(video, SENTENCE)
+        assert len(seen) == count
 
 
 @pytest.mark.slow

@@ -80,3 +80,5 @@ def test_int8_has_its_own_features_and_predict_makes_them_again(finished):
     assert printed["blanks"][0][0]["probability"] == pytest.approx(float(row["probability"]), abs=1e-4)
     with pytest.raises(SystemExit, match="int8 backbone cannot be fine-tuned"):
         finished.plan(**vit, spatial_int8=True, model_tuned_stages=1)
+    with pytest.raises(SystemExit, match="fine-tuning reads all key frames; leave out --spatial-max-frames"):
+        finished.plan(**vit, spatial_max_frames=1, model_tuned_stages=1)
