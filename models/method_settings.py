@@ -55,6 +55,8 @@ class LanguageModelConfig(PublishedModelConfig, frozen=True):
     """Whether its own dropout is on in training. Without it, a step on a CPU takes a quarter less time."""
     someone: str = Field(default="John", min_length=1)
     """What the language model reads in place of LSMDC's SOMEONE."""
+    preamble: str = ""
+    """Text that it reads before each sentence, such as a few examples of their style."""
 
 
 class VisionLanguageConfig(PublishedModelConfig, frozen=True):

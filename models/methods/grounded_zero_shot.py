@@ -179,8 +179,9 @@ class GroundedZeroShot(Method):
 
     def _visible(self, device: torch.device) -> list[int]:
         """Their places among all the language model's words."""
-        assert self.blueprint.lm is not None
-        file = KeptFile(hub.fetch(self.blueprint.lm), _VISIBLE, _VISIBLE_FOR_EACH, len(self._words))
+        lm = self.blueprint.lm
+        assert lm is not None
+        file = KeptFile(hub.fetch(lm), _VISIBLE, _VISIBLE_FOR_EACH, len(self._words), lm.preamble)
         if not (places := file.read()[1].get("places")):
             scores_BV = self._priors([Question(tuple(sentence.split("_"))) for sentence in _VISIBLE], device)
             places = scores_BV.topk(min(_VISIBLE_FOR_EACH, len(self._words))).indices.unique().tolist()

@@ -60,7 +60,7 @@ class LanguageEncoder(Encoder):
         return {prefix + name for name in names}
 
     def tokenise(self, questions: Sequence[Question]) -> Text:
-        return tokenise_prompts(questions, self._tokenizer, self._config.someone)
+        return tokenise_prompts(questions, self._tokenizer, self._config.someone, self._config.preamble)
 
     def embed(self, text: Text, video: Views) -> Tensor:
         return self.model.get_input_embeddings()(text["tokens_BL"])

@@ -26,7 +26,8 @@ def make_prompt(pieces: Sequence[str], mask: str, someone: str) -> str:
     return text if text.rstrip(_CLOSERS).endswith((".", "!", "?", "…", "。")) else text + "."
 
 
-def tokenise_prompts(questions: Sequence[Question], tokenizer: Any, someone: str) -> Text:
+def tokenise_prompts(questions: Sequence[Question], tokenizer: Any, someone: str, preamble: str = "") -> Text:
+    """A blank that opens its sentence gets no `preamble`, since its answers are spelt without a space before them."""
     special = re.compile("|".join(map(re.escape, tokenizer.all_special_tokens)))
 
     def as_text(written: str) -> str:
@@ -38,17 +39,21 @@ def tokenise_prompts(questions: Sequence[Question], tokenizer: Any, someone: str
         + (f" Dialogue: {as_text(question.context)}" if question.context else "")
         for question in questions
     ]
-    rows = tokenizer(prompts, verbose=False)["input_ids"]
+    opens = [not each.target and not each.pieces[0].strip(_OPENERS) for each in questions]
+    before = f"{as_text(preamble.strip())} ".lstrip()
+    texts = [prompt if is_first else before + prompt for prompt, is_first in zip(prompts, opens, strict=True)]
+    rows = tokenizer(texts, verbose=False)["input_ids"]
     limit = min(tokenizer.model_max_length, _MAX_TOKENS) - 16  # room for an answer of several tokens
     if len(longest := max(rows, key=len)) > limit:
         at = rows.index(longest)
         size = f"{len(longest)} tokens{' with its context' if questions[at].context else ''}"
+        size += ", counting --lm-preamble," if texts[at] != prompts[at] else ""
         raise QuestionError(f"the sentence {prompts[at][:40]!r}... has {size} and the limit is {limit}; shorten it")
     masks = [[at for at, token in enumerate(row) if token == tokenizer.mask_token_id] for row in rows]
     return {
         "tokens_BL": pad(rows, len(longest), tokenizer.pad_token_id),
         "blank_B": torch.tensor([places[question.target] for places, question in zip(masks, questions, strict=True)]),
-        "opens_B": torch.tensor([not each.target and not each.pieces[0].strip(_OPENERS) for each in questions]),
+        "opens_B": torch.tensor(opens),
         "touches_B": torch.tensor([bool(each.pieces[each.target][-1:].strip()) for each in questions]),
         "width_B": torch.tensor([len(row) for row in rows]),
     }

@@ -49,6 +49,13 @@ PRESETS: dict[str, Values] = {
         "cascade": {"candidates": 5},
         "lm": {"dropout": False},
     },
+    "untrained": {
+        "spatial": _SIGLIP_2,
+        "temporal": _SIGLIP_2,
+        "model": {"variant": "vlm", "evidence_weight": 1.0},
+        "lm": {"preamble": "A man is talking to a woman. A person is showing a dish. A girl is singing."},
+        "vlm": {"weight": 1.75, "candidates": 5},
+    },
     "motion": {
         "spatial": _RESNET18,
         "temporal": {"backbone": "flow"},

@@ -22,7 +22,8 @@ _KEY_FRAMES = 4
 
 def zero_shot_model(settings: Settings) -> tuple[list[Method], dict[str, Any]]:
     """The methods, and the metadata that an exported file would have."""
-    settings = settings.vary(run={"preset": "best"}, model={"variant": _untrained_variant(settings)})
+    chosen = _untrained_variant(settings)
+    settings = settings.vary(run={"preset": "untrained" if chosen == "vlm" else "best"}, model={"variant": chosen})
     if not (settings.spatial.max_frames or settings.spatial.features):
         settings = settings.vary(spatial={"max_frames": _KEY_FRAMES})
     tree = parse(settings.model.variant, settings.model.members, settings.cascade.candidates)

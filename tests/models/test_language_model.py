@@ -9,6 +9,7 @@ import transformers
 from models.released import load_networks, save_networks
 
 from models import Blueprint, FeatureBank, LanguageModelConfig, ModelConfig, ModelError, Question, TrainConfig
+from models.errors import QuestionError
 from models.examples import Examples
 from models.learning.scoring import predict
 from models.learning.training import train
@@ -222,6 +223,18 @@ def test_the_preset_modern_reuses_the_frames_and_attends_to_patch_tokens(finishe
 def test_a_blank_that_touches_a_hyphen_a_quote_or_a_bracket_is_spelt_without_a_space(pieces, spelling, language_model):
     tokenizer = transformers.AutoTokenizer.from_pretrained(language_model)
     assert spelling_of(tokenise_prompts([Question(pieces)], tokenizer, "John")).tolist() == [spelling]
+
+
+def test_the_preamble_is_text_before_each_sentence_that_the_blank_does_not_open(language_model):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(language_model)
+    inner, opening = Question(("a ", " circle")), Question(("", " circle"))
+    found = tokenise_prompts([inner, opening], tokenizer, "John", f" A {tokenizer.mask_token} square. ")
+    first, second = (row[:width].tolist() for row, width in zip(found["tokens_BL"], found["width_B"], strict=True))
+    assert first == tokenizer(f"A {' '.join(tokenizer.mask_token)} square. A {tokenizer.mask_token} circle.").input_ids
+    assert first[found["blank_B"][0]] == tokenizer.mask_token_id
+    assert second == tokenise_prompts([opening], tokenizer, "John")["tokens_BL"][0].tolist()
+    with pytest.raises(QuestionError, match=r"'A .*circle.*counting --lm-preamble"):
+        tokenise_prompts([inner], tokenizer, "John", "A red square. " * 200)
 
 
 @pytest.mark.slow
