@@ -17,7 +17,7 @@ from pipeline.work.blueprints import empty_blueprint, groups_of, image_text_mode
 from pipeline.work.speech import pin_speech_model
 
 _KEY_FRAMES = 4
-"""On a CPU, each takes half a second, and more of them seldom change the answer."""
+"""On a CPU each takes half a second, so the 20 that the method can read would be most of a call."""
 
 
 def zero_shot_model(settings: Settings) -> tuple[list[Method], dict[str, Any]]:
