@@ -11,6 +11,7 @@ from manifests.formats.tables import TABLE_SUFFIXES
 from manifests.formats.times import parse_span
 from models.methods.combination import parse, tree_in
 from pipeline.cli import predict_flags, predict_rows
+from pipeline.config.presets import UNTRAINED
 from pipeline.config.settings import Settings, flag, method_sections
 from pipeline.errors import PipelineError
 from pipeline.hardware import machine
@@ -108,7 +109,9 @@ def _chosen_predictor(options: argparse.Namespace, settings: Settings, *, for_ma
         used = {
             name: value
             for name, value in given.items()
-            if name[0] in (*_ZERO_SHOT_SECTIONS, *method_sections()) or name == ("data", "transcribe")
+            if name[0] in (*_ZERO_SHOT_SECTIONS, *method_sections())
+            or name == ("data", "transcribe")
+            or (name, value) == (("run", "preset"), UNTRAINED)
         }
     elif options.model or settings.model.file:
         predictor = load_predictor(options.model, settings, options.run)

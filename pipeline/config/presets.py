@@ -5,6 +5,9 @@ from typing import Any
 Values = dict[str, dict[str, Any]]
 """Settings by section and key."""
 
+UNTRAINED = "untrained"
+"""The one preset that `predict --zero-shot` takes."""
+
 _RESNET18 = {"backbone": "timm/resnet18.a1_in1k", "size": 224}
 _SIGLIP = {"backbone": "hf/google/siglip-base-patch16-224"}
 _SIGLIP_2 = {"backbone": "hf/google/siglip2-base-patch16-224"}
@@ -49,7 +52,7 @@ PRESETS: dict[str, Values] = {
         "cascade": {"candidates": 5},
         "lm": {"dropout": False},
     },
-    "untrained": {
+    UNTRAINED: {
         "spatial": _SIGLIP_2,
         "temporal": _SIGLIP_2,
         "model": {"variant": "vlm", "evidence_weight": 1.0},

@@ -246,7 +246,7 @@ def test_it_goes_through_the_stages_and_needs_its_frames_only_to_be_redone(model
 
 
 @pytest.mark.slow
-def test_zero_shot_takes_the_variant(shapes, language_model, siglip, smolvlm):
+def test_zero_shot_takes_the_variant_or_the_preset(shapes, language_model, siglip, smolvlm, capsys):
     asked = ["predict", next(shapes.rglob("*.avi")), "The _____ moves.", "--zero-shot", "--json"]
     asked += ["--spatial-backbone", siglip, "--lm-model", language_model]
     (plain,) = json.loads(vfib(*asked))["blanks"]
@@ -254,6 +254,10 @@ def test_zero_shot_takes_the_variant(shapes, language_model, siglip, smolvlm):
         "blanks"
     ]
     assert (len(plain), len(rescored), plain != rescored) == (5, 5, True)
+    capsys.readouterr()
+    assert json.loads(vfib(*asked, "--run-preset=untrained", "--vlm-model", smolvlm))["blanks"] != [rescored]
+    said = capsys.readouterr().err
+    assert ("Answering with vlm" in said, "Not using" in said) == (True, False)
 
 
 def test_several_frames_are_one_video_where_the_model_takes_one(tmp_path):
