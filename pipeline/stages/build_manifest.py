@@ -168,8 +168,11 @@ class SentencesStage(TableStage):
 
     def clips_kept(self, training_clips: int) -> frozenset[str]:
         """All held-out clips and this many training clips, drawn by name so that a larger number only adds clips."""
-        drawn = sorted(self.clips_of("train"), key=lambda clip_id: sha256(clip_id.encode(errors="replace")).digest())
-        return self.clips_of("val").union(self.clips_of("test"), drawn[:training_clips])
+        self.notes()
+        rows = self.sentences()
+        training = {row.clip_id for row in rows if row.split == "train"}
+        drawn = sorted(training, key=lambda clip_id: sha256(clip_id.encode(errors="replace")).digest())
+        return frozenset(row.clip_id for row in rows if row.split != "train").union(drawn[:training_clips])
 
     @cached_property
     def learnt_clips(self) -> frozenset[str]:
