@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from unittest import mock
 
@@ -24,6 +24,8 @@ from pipeline.progress import format_bytes
 from pipeline.runs.run import Run
 
 _NUM_MOVIES = 200
+_LUIGI = (sys.executable, "-m", "luigi", "--module", "pipeline")
+_PLAN = (sys.executable, "-c", "from pipeline.cli import main; main()", "plan")
 _TINY_NETWORKS = [
     *(f"--{stream}-{key}" for stream in ("spatial", "temporal") for key in ("backbone=timm/test_resnet", "size=32")),
     *("--spatial-weights=random", "--temporal-weights=random", "--train-epochs=1"),
@@ -36,17 +38,18 @@ def write_data_set(folder: Path, num_clips: int) -> None:
     clip_ids = [f"{number % _NUM_MOVIES:04d}_Movie_00.00.{number:06d}" for number in range(num_clips)]
     for clip_id in clip_ids:
         (movie := folder / "videos" / clip_id[:10]).mkdir(parents=True, exist_ok=True)
-        (movie / f"{clip_id}.avi").write_bytes(clip)
+        (movie / f"{clip_id}.avi").write_bytes(clip + clip_id.encode())  # or all would be copies of one video
     next_clip, times = itertools.cycle(clip_ids), ["00.00.00.000"] * 4
     for seed, (split, count) in enumerate(data.LSMDC_BLANKS.items()):
         lines = (
             "\t".join([next(next_clip), *times, left + answer + right, f"{left}_____{right}", answer]) + "\n"
             for left, answer, right in data.blanks(count * num_clips // data.LSMDC_CLIPS, seed)
         )
-        (folder / f"made_up_{split}_FIB.csv").write_text("".join(lines))
+        with (folder / f"made_up_{split}_FIB.csv").open("w") as file:
+            file.writelines(lines)
 
 
-def fill_in_frames(folder: Path) -> None:
+def fill_in_frames(folder: Path, shard_clips: int) -> None:
     """Store one grey picture as every key frame and shot. The cache then has its real number of records."""
     pictures = [images.encode(np.full((*size, 3), 128, np.uint8), "jpeg") for size in ((32, 32), (16 * 112, 112))]
 
@@ -55,29 +58,36 @@ def fill_in_frames(folder: Path) -> None:
             yield from ((video, Picture(Slot(span.clip_id, kind, 0), pictures[kind])) for span in video.spans)
 
     settings = Settings.resolve(
-        run={"workdir": folder / "work"}, data={"annotations": folder, "videos": folder / "videos"}
+        run={"workdir": folder / "work"},
+        data={"annotations": folder, "videos": folder / "videos"},
+        decode={"shard_clips": shard_clips},
     )
     with mock.patch.object(DecoderPool, "decode", decode):
         Run(settings, "DecodeClips").target.build()
 
 
-def time_commands(folder: Path, *, decode: bool) -> None:
+def time_commands(folder: Path, options: argparse.Namespace) -> None:
     flags = [f"--data-annotations={folder}", f"--data-videos={folder}/videos", f"--run-workdir={folder}/work"]
-    steps = {name: name for name in ("BuildManifest", "BuildBlanks", "DecodeClips", "RunAll")}
-    for name, task in (steps | {"RunAll again": "RunAll"}).items():
-        if task == "DecodeClips" and not decode:
-            fill_in_frames(folder)
-            continue
-        measure(name, task, [*flags, *_TINY_NETWORKS])
+    flags += [f"--decode-shard-clips={options.shard_clips}", *_TINY_NETWORKS]
+    for task in ("BuildManifest", "BuildBlanks"):
+        measure(task, task, flags)
+    measure("vfib plan", "RunAll", flags, _PLAN)
+    if options.only_tables:
+        return
+    if options.no_decoding:
+        fill_in_frames(folder, options.shard_clips)
+    else:
+        measure("DecodeClips", "DecodeClips", flags)
+    for name in ("RunAll", "RunAll again"):
+        measure(name, "RunAll", flags)
 
 
-def measure(name: str, task: str, flags: list[str]) -> None:
-    """Print the time and the peak memory of one luigi command."""
+def measure(name: str, task: str, flags: list[str], program: Sequence[str] = _LUIGI) -> None:
+    """Print the time and the peak memory of one command."""
     started = time.perf_counter()
-    command = [sys.executable, "-m", "luigi", "--module", "pipeline", task, *flags]
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    _, status, usage = os.wait4(subprocess.Popen([*program, task, *flags], stdout=subprocess.DEVNULL).pid, 0)
     if status:
-        sys.exit(f"error: {task} failed")
+        sys.exit(f"error: {name} failed")
     seconds, busy = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
     peak = format_bytes(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
     print(f"{name}: {seconds:,.1f} s, {busy:,.1f} s of CPU, {peak} at most", flush=True)
@@ -119,6 +129,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="a new folder for the data and the work, which are left there")
     parser.add_argument("--clips", type=int, default=data.LSMDC_CLIPS, help="with blanks in proportion")
     parser.add_argument("--no-decoding", action="store_true", help="store made-up frames, to reach the no-op sooner")
+    parser.add_argument("--only-tables", action="store_true", help="stop before decoding")
+    parser.add_argument("--shard-clips", type=int, default=DecodeConfig().shard_clips, help="to get more shards")
     parser.add_argument("--memory", action="store_true", help="measure the decode worker's memory instead")
     options = parser.parse_args()
     if (folder := options.folder.absolute()).exists():
@@ -127,7 +139,7 @@ def main() -> None:
         measure_memory(folder)
     else:
         write_data_set(folder, options.clips)
-        time_commands(folder, decode=not options.no_decoding)
+        time_commands(folder, options)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,8 @@ class DecodeConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstri
     """auto takes PyAV and, from 1 GB of video, adds NVDEC if it can. nvdec always adds it. decord is the slowest."""
     timeout_seconds: float = Field(default=60.0, gt=0, le=86400)
     """Give up on a video that yields no frame for this long."""
+    keep_frames: bool = True
+    """Whether decoded frames stay in the cache. If not, each shard is deleted once every stream has read it."""
     shard_clips: int = Field(default=256, ge=1)
     """Average number of clips in a shard, the unit that is stored, redone and spread over jobs."""
 

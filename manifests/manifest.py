@@ -1,7 +1,7 @@
 """The manifest: a table of sentences and a table of clips, so that a change to one leaves the other as it is."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from manifests.video_files.names import Kind, kind_of, without_suffix
 _FILES_SHOWN = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Sentence(Extras):
     split: str
     clip_id: str
@@ -62,7 +62,7 @@ def read_annotations(
         rows = _of_present_videos(rows, present, account)
     names = _video_names(row.video for row in rows)
     references = {names[video]: video for video in sorted(names, key=len)}  # the spelling that says most
-    rows = [replace(row, video=names[row.video]) for row in rows]
+    rows = [row if names[row.video] == row.video else replace(row, video=names[row.video]) for row in _emptying(rows)]
     if config.limit:
         total, rows = len(rows), subset(rows, config.limit, config.seed)
         account.note(f"--data-limit keeps {len(rows):,} of {total:,} rows")
@@ -80,9 +80,16 @@ def read_annotations(
     }
     sentences = [
         Sentence(str(row.split), clips[clip_of(row)].clip_id, row.sentence, row.blanked, row.char_range, **row.extras())
-        for row in rows
+        for row in _emptying(rows)
     ]
     return sentences, sorted(clips.values(), key=lambda clip: clip.clip_id)
+
+
+def _emptying(rows: list[Row]) -> Iterator[Row]:
+    """Takes each row out of the list, so that millions of them are not held twice."""
+    rows.reverse()
+    while rows:
+        yield rows.pop()
 
 
 def whole_videos(files: Iterable[str], config: DataConfig) -> list[Clip]:
@@ -113,7 +120,9 @@ def _read_rows(files: list[AnnotationFile], reading: Reading) -> list[Row]:
     rows: list[Row] = []
     for file in (file._replace(split="test") if config.all_test else file for file in described):
         read = FORMATS[file.kind].read(file, reading)
-        rows += [row if row.split and not config.all_test else replace(row, split=file.split) for row in read]
+        rows += [
+            row if row.split and not config.all_test else replace(row, split=file.split) for row in _emptying(read)
+        ]
     if files[0].kind == "track":
         rows = without_blanked_cues(rows, reading.account)
     if dialogue:
@@ -146,11 +155,11 @@ def _video_names(references: Iterable[str]) -> dict[str, str]:
 
     Spellings of one file, such as c00, c00.mp4, c00.MP4 and ./c00.mp4, get one name.
     """
-    spellings: dict[str, list[str]] = defaultdict(list)
+    spellings: dict[str, tuple[str, ...]] = defaultdict(tuple)
     for reference in dict.fromkeys(references):
         if reference.encode(errors="replace").decode() != reference:
             raise DataError(f"the name {reference!r} is not UTF-8; rename the file")
-        spellings[_split_off_ending(reference)[0]].append(reference)
+        spellings[_split_off_ending(reference)[0]] += (reference,)
     names = {}
     for own in spellings.values():
         is_one_file = len({_split_off_ending(reference)[1] for reference in own} - {""}) < 2

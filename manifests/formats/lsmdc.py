@@ -4,6 +4,7 @@ Every row of the benchmark counts as exactly one blank in the accuracy. A faulty
 """
 
 import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from manifests.account import Account
@@ -22,18 +23,20 @@ def read_lsmdc(
 ) -> list[Row]:
     """Rows of a FIB file or a caption file. The clips are already cut, so the four times are not applied."""
     account, expected = account or Account(), 8 if with_blanks else 6
-    lines = {f"{path.name} line {at}": split_tabs(line.rstrip()) for at, line in numbered_lines(path, encoding)}
-    lines = _without_titles(lines, account)
+    lines = _lines_without_titles(path, encoding, account)
     account.note("not using the four times, since the clips are already cut")
-    unanswered = sum(len(cells) in (6, 7) and bool(BLANK.search(cells[-1])) for cells in lines.values())
-    if with_blanks and whole_split == "test" and unanswered > len(lines) / 2:
-        return [withheld_row(where, cells[0], cells[-1], account) for where, cells in lines.items()]
-    odd = {where: len(cells) for where, cells in lines.items() if len(cells) != expected}
-    if len(odd) > len(lines) / 2:
+    total, unanswered, odd = 0, 0, {}
+    for where, cells in lines():
+        total, unanswered = total + 1, unanswered + (len(cells) in (6, 7) and bool(BLANK.search(cells[-1])))
+        if len(cells) != expected:
+            odd[where] = len(cells)
+    if with_blanks and whole_split == "test" and unanswered > total / 2:
+        return [withheld_row(where, cells[0], cells[-1], account) for where, cells in lines()]
+    if len(odd) > total / 2:
         where, count = next(iter(odd.items()))
         raise DataError(f"{path.parent / where}: {count} tab-separated columns, expected {expected}; check the file")
     rows: list[Row] = []
-    for where, cells in lines.items():
+    for where, cells in lines():
         if with_blanks:
             sentence, blanked, answer = ("", "", "") if where in odd else cells[5:]
             rows.append(benchmark_row(where, cells[0], blanked, answer, sentence, account))
@@ -44,14 +47,23 @@ def read_lsmdc(
     return rows
 
 
-def _without_titles(lines: dict[str, list[str]], account: Account) -> dict[str, list[str]]:
-    """Drop title and header lines, which have neither times nor a blank, so that they are not scored as blanks."""
-    timed = {where: cells for where, cells in lines.items() if any(map(_TIME.fullmatch, cells[1:5]))}
-    if len(timed) <= len(lines) / 4:
-        return lines
-    kept = {where: cells for where, cells in lines.items() if where in timed or any(map(BLANK.search, cells))}
-    account.count("lines left out, since they have neither times nor a blank", *(at for at in lines if at not in kept))
-    return kept
+def _lines_without_titles(path: Path, encoding: str, account: Account) -> Callable[[], Iterator[tuple[str, list[str]]]]:
+    """What reads the file again, a line at a time. Titles and headers have neither times nor a blank."""
+    name, titles, total, timed = path.name, dict[str, None](), 0, 0
+
+    def lines() -> Iterator[tuple[str, list[str]]]:
+        every = ((f"{name} line {at}", split_tabs(line.rstrip())) for at, line in numbered_lines(path, encoding))
+        return (each for each in every if each[0] not in titles)
+
+    for where, cells in lines():
+        has_times = any(map(_TIME.fullmatch, cells[1:5]))
+        total, timed = total + 1, timed + has_times
+        if not (has_times or any(map(BLANK.search, cells))):
+            titles[where] = None
+    if timed <= total / 4:
+        titles.clear()
+    account.count("lines left out, since they have neither times nor a blank", *titles)
+    return lines
 
 
 def benchmark_row(where: str, clip: str, blanked: str, answer: str, sentence: str, account: Account) -> Row:

@@ -2,11 +2,14 @@
 
 import codecs
 import io
+import sys
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from w3lib.encoding import read_bom
 
@@ -21,7 +24,7 @@ SPLIT_NAMES = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Extras:
     """What a row may have besides its sentence. It passes unchanged from the annotation to the blank."""
 
@@ -42,10 +45,13 @@ class Extras:
 
     def extras(self) -> dict[str, Any]:
         """The fields of `Extras` that are not empty, by name."""
-        return {field.name: value for field in fields(Extras) if (value := getattr(self, field.name))}
+        return {name: value for name in _EXTRAS if (value := getattr(self, name))}
 
 
-@dataclass(frozen=True)
+_EXTRAS = [field.name for field in fields(Extras)]
+
+
+@dataclass(frozen=True, slots=True)
 class Row(Extras):
     video: str
     """The video as the annotation names it: an id, a file name or a path."""
@@ -79,7 +85,7 @@ def make_rows(
 
     An answer loses the full stop at its end, unless it `is_a_choice`.
     """
-    video = unicodedata.normalize("NFC", video.strip()).replace("\\", "/")
+    video = sys.intern(unicodedata.normalize("NFC", video.strip()).replace("\\", "/"))
     text, answer = clean_sentence(text, where), clean_sentence(answer, where)
     if not video or not text:
         raise DataError(f"{where}: the {'sentence' if video else 'video'} is empty; fill it in or drop the row")
@@ -103,29 +109,50 @@ def make_rows(
         text, answers if is_a_choice else [word.rstrip(".,;:!?") or word for word in answers]
     )
     sentence = clean_sentence(whole_sentence, where) or blanked
-    row = Row(video, sentence, split, blanked=blanked)
     return [
-        replace(row, char_range=own, other_blanks=tuple(other for other in char_ranges if other != own))
+        Row(
+            video,
+            sentence,
+            split,
+            blanked=sentence if blanked == sentence else blanked,  # one string in memory
+            char_range=shared_range(*own),
+            other_blanks=tuple(other for other in char_ranges if other != own),
+        )
         for own in char_ranges
     ]
 
 
+@lru_cache(1 << 16)
+def shared_range(start: int, end: int) -> tuple[int, int]:
+    """Millions of rows then hold a few thousand tuples."""
+    return start, end
+
+
+@contextmanager
+def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
+    with path.open("rb") as file:
+        is_utf_32 = codecs.lookup(encoding).name == "utf-32"  # which w3lib lacks
+        marked, mark = (None, None) if is_utf_32 else read_bom(file.read(4))
+        file.seek(len(mark or b""))
+        try:
+            yield io.TextIOWrapper(file, marked or encoding)
+        except UnicodeError as error:
+            raise DataError(
+                f"{path} is not {marked or encoding} text ({error}); save it as UTF-8. If all files without a "
+                "byte-order mark share another encoding, such as cp1252, you can name that with --data-encoding"
+            ) from None
+
+
 def read_text(path: Path, encoding: str) -> str:
     """The file's text, with every line ending as `\\n`. A byte-order mark overrules the `encoding`."""
-    data = path.read_bytes()
-    marked, mark = (None, None) if codecs.lookup(encoding).name == "utf-32" else read_bom(data)  # w3lib lacks UTF-32
-    try:
-        return io.TextIOWrapper(io.BytesIO(data[len(mark or b"") :]), marked or encoding).read()
-    except UnicodeError as error:
-        raise DataError(
-            f"{path} is not {marked or encoding} text ({error}); save it as UTF-8. If all files without a byte-order "
-            "mark share another encoding, such as cp1252, you can name that with --data-encoding"
-        ) from None
+    with _opened(path, encoding) as file:
+        return file.read()
 
 
 def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
-    """The file's non-empty lines, with their line numbers."""
-    return ((at, line) for at, line in enumerate(read_text(path, encoding).split("\n"), start=1) if line.strip())
+    """The file's non-empty lines, with their line numbers. They are read as they are asked for."""
+    with _opened(path, encoding) as file:
+        yield from ((at, line.removesuffix("\n")) for at, line in enumerate(file, start=1) if line.strip())
 
 
 def split_tabs(line: str) -> list[str]:

@@ -18,7 +18,7 @@ _LSMDC_MIN_COUNT = 50
 _LSMDC_SENTENCES = 100_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class BlankSentence(Extras):
     """The raw, cased sentence and where its blanks are. Each model tokenises for itself."""
 

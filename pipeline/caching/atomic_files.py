@@ -43,8 +43,22 @@ def write_json(path: Path, content: dict[str, Any], indent: int | None = None) -
         temporary.write_text(json.dumps({"format": FORMAT, **content}, indent=indent, default=str) + "\n")
 
 
+def write_json_lines(path: Path, contents: Iterable[dict[str, Any]]) -> None:
+    """For a table that is too large to hold in memory as JSON. With one line, it is what `write_json` writes."""
+    with replacing(path) as temporary, temporary.open("w") as file:
+        file.writelines(json.dumps({"format": FORMAT, **content}, default=str) + "\n" for content in contents)
+
+
 def read_json(path: Path) -> dict[str, Any]:
-    content = json.loads(path.read_bytes())
+    return _checked(json.loads(path.read_bytes()), path)
+
+
+def read_json_lines(path: Path) -> Iterator[dict[str, Any]]:
+    with path.open("rb") as file:
+        yield from (_checked(json.loads(line), path) for line in file)
+
+
+def _checked(content: dict[str, Any], path: Path) -> dict[str, Any]:
     if (version := content.pop("format")) > FORMAT:
         raise PipelineError(f"{path} has format {version}, from a newer vfib than this ({FORMAT}); upgrade vfib")
     return content

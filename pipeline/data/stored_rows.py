@@ -1,32 +1,58 @@
-"""Sentences and blanks as JSON: a list for each row and, where rows have any, their `Extras` beside it."""
+"""Sentences and blanks as lines of JSON. A line has up to 10,000 rows and, where they have any, their `Extras`."""
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from manifests.formats.rows import Extras
-from pipeline.caching.atomic_files import digest, read_json, write_json
+from pipeline.caching.atomic_files import digest, file_digest, read_json_lines, write_json_lines
 
+_ROWS_IN_A_LINE = 10_000
 _Row = TypeVar("_Row")
 
 
 def cells_of(row: Extras) -> list[Any]:
     """Its own fields, without the extras."""
-    return [getattr(row, field.name) for field in fields(row) if not field.kw_only]
+    return [getattr(row, name) for name in _own_fields(cast(Any, type(row)))]
 
 
-def write_rows(path: Path, columns: Sequence[str], rows: Sequence[Extras]) -> str:
+@cache
+def _own_fields(kind: type) -> list[str]:
+    return [field.name for field in fields(kind) if not field.kw_only]
+
+
+def _in_lines(rows: Iterable[_Row]) -> Iterator[list[_Row]]:
+    remaining = iter(rows)
+    return iter(lambda: list(itertools.islice(remaining, _ROWS_IN_A_LINE)), [])
+
+
+def digest_of_rows(rows: Iterable[object]) -> str:
+    return digest(list(map(digest, _in_lines(rows))))
+
+
+def write_rows(path: Path, columns: Sequence[str], rows: Iterable[Extras]) -> str:
     """Returns a digest of the rows."""
-    cells, further = list(map(cells_of, rows)), [row.extras() for row in rows]
-    write_json(path, {"columns": columns, "rows": cells} | ({"further": further} if any(further) else {}))
-    return digest([cells, further] if any(further) else cells)
+
+    def line_of(some: list[Extras]) -> dict[str, Any]:
+        further = [row.extras() for row in some]
+        return {"columns": columns, "rows": list(map(cells_of, some))} | ({"further": further} if any(further) else {})
+
+    write_json_lines(path, map(line_of, _in_lines(rows)))
+    return file_digest(path)
 
 
 def read_rows(path: Path, make: Callable[..., _Row]) -> Iterator[_Row]:
-    stored: dict[str, Any] = read_json(path)
-    for row, further in zip(stored["rows"], stored.get("further") or [{}] * len(stored["rows"]), strict=True):
-        yield make(*row, **{name: _with_tuples(value) for name, value in further.items()})
+    """The first two cells are the split and the clip, which many rows share."""
+    for line in read_json_lines(path):
+        for (split, clip_id, *cells), further in zip(
+            line["rows"], line.get("further") or itertools.repeat({}), strict=False
+        ):
+            extras = {name: _with_tuples(value) for name, value in further.items()}
+            yield make(sys.intern(split), sys.intern(clip_id), *cells, **extras)
 
 
 def _with_tuples(value: object) -> object:

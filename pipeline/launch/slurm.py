@@ -39,10 +39,11 @@ def groups(run: Run) -> list[Group]:
     """The jobs that the missing work needs. The last one also publishes the results."""
     config, found = run.settings.slurm, []
     sent: dict[str, list[Stage]] = {}
+    built_along: list[Stage] = []
     for stage in run.stages:
         after = list(dict.fromkeys(before for upstream in stage.upstream for before in sent[upstream.id]))
         sent[stage.id] = after
-        if stage.quick or isinstance(stage, Goal) or run.complete(stage):
+        if stage.quick or isinstance(stage, Goal) or stage in built_along or run.complete(stage):
             continue
         parts: list[Part | None] = [None]
         if stage.sharded:
@@ -51,17 +52,29 @@ def groups(run: Run) -> list[Group]:
             except ManifestPendingError:  # only in a dry run
                 total = config.array_width
             parts = [part for number in range(1, total + 1) if not run.complete(stage, part := Part(number, total))]
-        found.append(Group(stage, parts, after, _options(run.settings, stage)))
+        built_along += (readers := run.streamed_through(stage))
+        found.append(Group(stage, parts, after, _options(run.settings, stage, extracts=bool(readers))))
         sent[stage.id] = [stage]
+    if large := next((group for group in found[1:] if group.stage.resources.several_gpus), None):
+        # Only a node knows its GPUs. A model that will not fit them must not wait for hours of extraction.
+        check, options = _memory_check(run), {name: value for name, value in large.options.items() if name != "nodes"}
+        found = [group._replace(after=group.after or [check]) for group in found]
+        found.insert(0, Group(check, [None], [], options | {"job_name": "vfib-check"}))
     if found and (found[-1].stage.sharded or sent[run.target.id] != [found[-1].stage]):
         last = Goal(run.context, [run.target], "results")
         found.append(Group(last, [None], sent[run.target.id], _options(run.settings, last)))
     return found
 
 
-def _options(settings: Settings, stage: Stage) -> dict[str, Any]:
+def _memory_check(run: Run) -> Stage:
+    check = Goal(run.context, [], "whether the models fit")
+    check.name = "Check"
+    return check
+
+
+def _options(settings: Settings, stage: Stage, *, extracts: bool = False) -> dict[str, Any]:
     config = settings.slurm
-    gpus = config.gpus if stage.resources.gpu and settings.run.device != "cpu" else 0
+    gpus = config.gpus if (stage.resources.gpu or extracts) and settings.run.device != "cpu" else 0
     gpus = gpus if stage.resources.several_gpus else min(gpus, 1)
     nodes = config.nodes if stage.resources.processes else 1
     if gpus and stage.resources.processes and nodes * settings.run.processes > 1:
@@ -111,6 +124,8 @@ class Job:
             raise PipelineError(
                 "the annotations, videos or weights changed since the submission; run `vfib submit` again"
             )
+        if self.stage_id == _memory_check(run).id:
+            run.prepare(run.context.check_device())
         for stage in (stage for stage in run.stages if stage.id == self.stage_id):
             # Slurm takes an array element that was cancelled while it waited for one that succeeded.
             late = [each.label for each in stage.upstream if not run.complete(each)]

@@ -10,10 +10,12 @@ from pipeline.config.flags import values_in_file
 from pipeline.config.settings import Name, Settings, flag
 from pipeline.errors import PipelineError
 from pipeline.runs.run import Run
-from pipeline.stages.base import settings_read_by
+from pipeline.stages.base import Goal, settings_read_by
 from pipeline.stages.catalogue import STAGE_TYPES
 from pipeline.stages.choose_settings import SweepStage
+from pipeline.stages.decode_clips import DecodeStage
 from pipeline.stages.evaluate_model import EvaluateStage
+from pipeline.stages.extract_features import ExtractorStage
 from pipeline.stages.train_model import TrainStage
 
 
@@ -41,7 +43,11 @@ def check_stages(run: Run, *, for_slurm: bool = False) -> list[str]:
         raise
     for stage in run.stages:
         stage.complete()  # refuses records of a newer format
-    notices = list(dict.fromkeys([*notices, *run.notices, *_unused_by_the_task(run), *_unused_by_the_methods(run)]))
+    notices = list(
+        dict.fromkeys(
+            [*notices, *run.notices, *_unused_by_the_task(run), *_frames_that_stay(run), *_unused_by_the_methods(run)]
+        )
+    )
 
     read = settings_read_by(run.possible_stages)
     said = {word for notice in notices if notice.startswith("Not using") for word in re.findall(r"--[\w-]+", notice)}
@@ -74,6 +80,20 @@ def _unused_by_the_task(run: Run) -> Iterator[str]:
     for key in ("by", "compare") if run.goal in (SweepStage.name, EvaluateStage.name) else ():
         if run.settings.given["evaluate"].get(key):
             yield f"Not using --evaluate-{key}: it is for the report, which {run.goal} does not write."
+
+
+def _frames_that_stay(run: Run) -> Iterator[str]:
+    for stage in () if run.settings.decode.keep_frames else run.stages:
+        if isinstance(stage, DecodeStage) and not run.streamed_through(stage):
+            later = [each.label for each in run.readers_of(stage) if not isinstance(each, ExtractorStage | Goal)]
+            why = (
+                f"{later[0]} reads them"
+                if later
+                else "their videos are gone"
+                if stage.videos_gone
+                else "it is asked for"
+            )
+            yield f"Not using --decode-keep-frames false: the frames of {stage.label} stay, since {why}."
 
 
 def _unused_by_the_methods(run: Run) -> Iterator[str]:

@@ -16,7 +16,7 @@ from pipeline.runs.record import recorded_runs
 from pipeline.runs.run import Run
 from pipeline.stages.answer_blanks import AnswerStage
 from pipeline.stages.base import NEW, Goal, ManifestPendingError, Stage
-from pipeline.stages.build_manifest import TableStage
+from pipeline.stages.manifest_steps import TableStage
 from pipeline.stages.sharded import ShardedStage
 
 _REASONS_SHOWN = 3

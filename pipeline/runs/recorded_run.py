@@ -13,7 +13,7 @@ from pipeline.features.extractors import FEATURES_FILE, FRAMES_FILE
 from pipeline.runs.record import AuditRecord, ClipsRecord, RunRecord, find_runs
 from pipeline.scoring.audit_table import read_audit
 from pipeline.stages.build_blanks import read_blanks
-from pipeline.stages.build_manifest import read_named_clips
+from pipeline.stages.build_sentences import read_named_clips
 from pipeline.stages.sharded import failures_in, left_out_of
 
 

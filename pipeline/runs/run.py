@@ -11,7 +11,7 @@ from pipeline.bundles.given_model import GivenModel
 from pipeline.caching.module_sources import begin_run
 from pipeline.config.grid import grid_points
 from pipeline.config.presets import UNTRAINED
-from pipeline.config.sections import Part
+from pipeline.config.sections import Part, shards_of
 from pipeline.config.settings import Settings
 from pipeline.context import Context
 from pipeline.errors import PipelineError
@@ -21,13 +21,14 @@ from pipeline.stages.answer_blanks import AnswerStage
 from pipeline.stages.audit_captions import AuditStage, JudgeStage, audit_settings
 from pipeline.stages.base import Goal, ManifestPendingError, Stage, all_of, closure, settings_read_by
 from pipeline.stages.build_blanks import BlanksStage
-from pipeline.stages.build_manifest import ClipTable, TableStage
 from pipeline.stages.catalogue import STAGE_TYPES
 from pipeline.stages.choose_settings import Candidate, SweepStage
 from pipeline.stages.decode_clips import DecodeStage, Needs
 from pipeline.stages.evaluate_model import EvaluateStage
-from pipeline.stages.extract_features import FeaturesStage, TranscribeStage
+from pipeline.stages.extract_features import ExtractorStage, FeaturesStage, TranscribeStage
+from pipeline.stages.manifest_steps import ClipTable, TableStage
 from pipeline.stages.sharded import ShardedStage
+from pipeline.stages.streaming import stream_shards
 from pipeline.stages.train_model import ModelStage, TrainStage
 from pipeline.stages.write_report import ReportStage
 
@@ -219,14 +220,30 @@ class Run(StageGraph):
 
     def todo(self, stage: Stage, part: Part | None = None) -> dict[int, str]:
         """The stage's outputs that this run must build, and why. Deleted files are made again only to be read."""
-        todo = stage.todo(part)
-        readers = [
-            other for other in self.stages if stage.deletable_files and stage.id in (each.id for each in other.upstream)
-        ]
+        if isinstance(stage, DecodeStage) and (streamed := self.streamed_through(stage)):
+            needed = (
+                at
+                for at in shards_of(part, len(stage.outputs))
+                if stage.is_left_behind(at) or any(each.needs_upstream(at) for each in streamed)
+            )
+            return {index: stage.reason(index) or "its frames are yet to be read and deleted" for index in needed}
+        todo, readers = stage.todo(part), self.readers_of(stage)
         by_shard = [reader for reader in readers if isinstance(reader, ShardedStage)]
         if not readers or any(not reader.complete() for reader in readers if reader not in by_shard):
             return todo
         return {index: why for index, why in todo.items() if any(each.needs_upstream(index) for each in by_shard)}
+
+    def readers_of(self, stage: Stage) -> list[Stage]:
+        """The stages that read its deletable files."""
+        return [each for each in self.stages if stage.deletable_files and stage.id in (up.id for up in each.upstream)]
+
+    def streamed_through(self, stage: Stage) -> list[ExtractorStage]:
+        """The stages that are built along with this one, so that its frames need not be kept."""
+        if self.settings.decode.keep_frames or not isinstance(stage, DecodeStage) or stage.videos_gone:
+            return []
+        readers = self.readers_of(stage)
+        extractors = [each for each in readers if isinstance(each, ExtractorStage)]
+        return extractors if extractors == readers else []
 
     def complete(self, stage: Stage, part: Part | None = None) -> bool:
         try:
@@ -235,7 +252,10 @@ class Run(StageGraph):
             return False
 
     def build(self, stage: Stage, part: Part | None = None) -> None:
-        if isinstance(stage, ShardedStage):
+        if isinstance(stage, DecodeStage) and (readers := self.streamed_through(stage)):
+            if todo := list(self.todo(stage, part)):
+                stream_shards(stage, readers, todo, part)
+        elif isinstance(stage, ShardedStage):
             stage.build(part, list(self.todo(stage)))
         else:
             stage.build(part)

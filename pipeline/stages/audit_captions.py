@@ -18,7 +18,7 @@ from pipeline.errors import PipelineError
 from pipeline.features.banks import Media
 from pipeline.scoring.audit_table import AUDIT_FILE, ROWS_FILE, audit_rows, audit_table, is_caption, words_to_judge
 from pipeline.stages.base import Resources, Stage, unfinished_upstream
-from pipeline.stages.build_manifest import SentencesStage
+from pipeline.stages.build_sentences import SentencesStage
 from pipeline.stages.extract_features import FeaturesStage
 from pipeline.stages.sharded import failures_in
 

@@ -15,7 +15,7 @@ from pipeline.context import Context
 from pipeline.data.stored_rows import read_rows, write_rows
 from pipeline.progress import say
 from pipeline.stages.base import Stage
-from pipeline.stages.build_manifest import SentencesStage
+from pipeline.stages.build_sentences import SentencesStage
 
 _FILE = "blanks.json"
 _COLUMNS = ("split", "clip_id", "text", "spans")  # format 1 calls the character ranges spans

@@ -5,11 +5,11 @@ from pipeline.stages.answer_blanks import AnswerStage
 from pipeline.stages.audit_captions import AuditStage, JudgeStage
 from pipeline.stages.base import Stage
 from pipeline.stages.build_blanks import BlanksStage
-from pipeline.stages.build_manifest import TableStage
 from pipeline.stages.choose_settings import SweepStage
 from pipeline.stages.decode_clips import DecodeStage
 from pipeline.stages.evaluate_model import EvaluateStage
 from pipeline.stages.extract_features import FeaturesStage, TranscribeStage
+from pipeline.stages.manifest_steps import TableStage
 from pipeline.stages.train_model import TrainStage
 from pipeline.stages.write_report import ReportStage
 

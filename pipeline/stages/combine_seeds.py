@@ -13,7 +13,7 @@ from pipeline.scoring.prediction_table import SEED_COLUMN
 from pipeline.stages.evaluate_model import Control, EvaluateStage
 from pipeline.stages.train_model import ModelStage
 
-_AVERAGED = ("accuracy", "top5", "shuffled_accuracy", "exact_match", "token_f1")
+_AVERAGED = ("accuracy", "top5", "shuffled_accuracy", "exact_match", "token_f1", "calibration_error")
 
 
 class SeedsStage(EvaluateStage):

@@ -4,7 +4,7 @@ import importlib.util
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,6 +37,7 @@ from pipeline.stages.shards import ShardWriters, cut_into_shards
 _WITHOUT_SHOTS = "key_frames_only"
 _WITH_SHAPES = "true_shapes"
 _MENDED = "mended"
+_TEMPORARY = "temporary"
 """Notes in a record."""
 _PLAIN = {"decoder": "decord"}
 _NVDEC_WORKERS_PER_GPU = 8
@@ -179,7 +180,8 @@ class DecodeStage(ShardedStage):
 
     def _why_all_is_redone(self, index: int) -> str | None:
         if stale := super().staleness(index):
-            return stale
+            was_dropped = stale == self.outputs[index].damage() and self.outputs[index].notes.get(_TEMPORARY)
+            return "its frames were not kept" if was_dropped else stale
         if self._wants_shots and not self.has_shots(index):
             return "shots are needed now"
         return "the frames' true shape is needed now" if self._lacks_shapes(index) and not self.videos_gone else None
@@ -196,24 +198,40 @@ class DecodeStage(ShardedStage):
         return self.staleness(index)
 
     def make_shards(self, todo: list[int], wanted: list[int], part: Part | None) -> None:
+        # Shards overlap, so that no worker idles at the end of one, or while another reads a long film.
+        with ShardWriters(self.context.cores + 1) as writers, self.shard_maker(todo, wanted, part) as make:
+            writers.write(make, todo)
+
+    @contextmanager
+    def shard_maker(
+        self, todo: list[int], wanted: list[int], part: Part | None, *, temporary: bool = False
+    ) -> Iterator[Callable[[int], None]]:
+        """Yields what decodes one shard, in any thread. The disk must have room for the `wanted` ones."""
         if not self.manifest.videos_present:
             raise PipelineError(
                 f"clips must be decoded, but {self.manifest.inputs.videos} has none; check --data-videos"
             )
-        remaining = [video for index in wanted for video in self._videos_to_decode(index)]
+        remaining = [video for index in {*todo, *wanted} for video in self._videos_to_decode(index)]
         workers, tally = self._workers(part, remaining), NvdecTally()
         config = self._config if self.context.settings.run.fast_paths else self._config.model_copy(update=_PLAIN)
         # A shard that has shots keeps them, since another run may be reading them.
         shots = self._wants_shots or any(not self.outputs[at].damage() and self.has_shots(at) for at in todo)
-        # Shards overlap, so that no worker idles at the end of one, or while another reads a long film.
-        with (
-            ShardWriters(len(workers) + 1) as writers,
-            DecoderPool(config, workers, shots=shots, sampling=self.sampling) as pool,
-        ):
-            machine.check_disk(self.context.cachedir, estimate_frames(pool, remaining), "the decoded frames")
+        with DecoderPool(config, workers, shots=shots, sampling=self.sampling) as pool:
+            needed = estimate_frames(pool, [video for index in wanted for video in self._videos_to_decode(index)])
+            machine.check_disk(self.context.cachedir, needed, "the decoded frames")
             with self.progress(todo, part) as progress:
-                writers.write(lambda index: self._decode_shard(index, pool, progress, tally), todo)
+                yield lambda index: self._decode_shard(index, pool, progress, tally, temporary=temporary)
         tally.say_total(self.label)
+
+    def is_left_behind(self, index: int) -> bool:
+        """Whether a run was stopped before it had deleted these frames."""
+        return bool(self.outputs[index].notes.get(_TEMPORARY)) and not self.outputs[index].damage()
+
+    def drop_if_temporary(self, index: int) -> None:
+        """Its record stays, with the failed clips. Frames that an earlier run has kept stay too."""
+        with (output := self.outputs[index]).locked():
+            if output.notes.get(_TEMPORARY):
+                (output.folder / FRAMES_FILE).unlink(missing_ok=True)
 
     def _workers(self, part: Part | None, videos: list[Video]) -> list[int | None]:
         device, installed, gpus = self.context.settings.run.device, importlib.util.find_spec("PyNvVideoCodec"), []
@@ -246,7 +264,9 @@ class DecodeStage(ShardedStage):
                 spans[clip.video].append(Span(clip.clip_id, clip.start_seconds, clip.end_seconds))
         return [Video(self.manifest.inputs.videos / name, spans[name]) for name in spans]
 
-    def _decode_shard(self, index: int, pool: DecoderPool, progress: Progress, tally: NvdecTally) -> None:
+    def _decode_shard(
+        self, index: int, pool: DecoderPool, progress: Progress, tally: NvdecTally, *, temporary: bool
+    ) -> None:
         from extractors.stores.frame_store import write_frames
 
         shard, output = self.shards[index], self.outputs[index]
@@ -277,6 +297,7 @@ class DecodeStage(ShardedStage):
                 **self.code_notes,
                 READER: REVISION,
                 _MENDED: sorted(mended),
+                _TEMPORARY: temporary and bool(output.damage() or output.notes.get(_TEMPORARY)),
                 _WITHOUT_SHOTS: not (pool.shots and (wanted is None or self.has_shots(index))),
                 _WITH_SHAPES: wanted is None or bool(output.notes.get(_WITH_SHAPES)),
                 WHOLE_DIGESTS: sorted(self._whole_digests(shard)),

@@ -1,6 +1,7 @@
 """ExtractSpatial, ExtractTemporal, Transcribe and their like: an extractor over the decoded clips of each shard."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -132,15 +133,20 @@ class ExtractorStage(ShardedStage):
     def make_shards(self, todo: list[int], wanted: list[int], part: Part | None) -> None:
         with (
             self.context.device() as device,
-            self.context.guarding(),
             ShardWriters(self.extractor.shards_at_once) as writers,
-            self.extractor.running(device, self.context.cores, unload=True),
+            self.shard_maker(todo, part, device) as make,
         ):
+            writers.write(make, todo)
+
+    @contextmanager
+    def shard_maker(self, todo: list[int], part: Part | None, device: str) -> Iterator[Callable[[int], None]]:
+        """Yields what makes one shard, in any thread."""
+        with self.context.guarding(), self.extractor.running(device, self.context.cores, unload=True):
             decoded = (self.decode.outputs[index] for index in todo)
             needed = self.extractor.bytes_needed([each.folder / FRAMES_FILE for each in decoded if not each.damage()])
             machine.check_disk(self.context.cachedir, needed, self.extractor.makes)
             with self.progress(todo, part) as progress:
-                writers.write(lambda index: self._fill_shard(index, progress), todo)
+                yield lambda index: self._fill_shard(index, progress)
                 progress.skip(progress.remaining)  # the clips that failed, that are silent, or that another run did
 
     def _fill_shard(self, index: int, progress: Progress) -> None:
@@ -228,8 +234,10 @@ class ExtractStage(ExtractorStage, FeaturesStage):
     def add_clips(self, stored: Stored, clip_ids: set[str], folder: Path) -> None:
         _join_features([(folder, None), (stored.folder, clip_ids)], folder)
 
-    def make_shards(self, todo: list[int], wanted: list[int], part: Part | None) -> None:
-        super().make_shards(todo, wanted, part)
+    @contextmanager
+    def shard_maker(self, todo: list[int], part: Part | None, device: str) -> Iterator[Callable[[int], None]]:
+        with super().shard_maker(todo, part, device) as make:
+            yield make
         if self.recipe.stream.is_sound and not (self.control or part) and (silent := self.silent_ids()):
             say(f"{self.label}: {len(silent):,} clips have no sound, such as {min(silent)}")
 

@@ -20,8 +20,9 @@ from pipeline.features.extractors import open_arrays, read_arrays, without_array
 from pipeline.features.recipe import Recipe
 from pipeline.hardware import machine
 from pipeline.progress import say
-from pipeline.stages.build_manifest import ClipTable, SentencesStage
+from pipeline.stages.build_sentences import SentencesStage
 from pipeline.stages.extract_features import FeaturesStage
+from pipeline.stages.manifest_steps import ClipTable
 from pipeline.stages.shards import cut_into_shards
 
 

@@ -315,5 +315,5 @@ class TrainStage(ModelStage):
         if self.forced and path.exists() and path.stat().st_mtime < self.context.as_of:
             path.unlink()
         if path.exists():
-            say(f"{self.label}: resuming after the last finished epoch")
+            say(f"{self.label}: resuming from its checkpoint")
         return path

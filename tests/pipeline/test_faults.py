@@ -59,7 +59,7 @@ def test_sigkill_in_each_stage_loses_only_the_work_in_hand(fresh, reference):
         assert done.returncode == -signal.SIGKILL, done.stderr
         assert list(fresh.cache.glob(f"{stage}/*/.draft-*")), f"not killed inside {stage}"
         assert before.items() <= fresh.records().items()
-        assert ("resuming after the last finished epoch" in done.stderr) == (stage == "Answer")
+        assert ("resuming from its checkpoint" in done.stderr) == (stage == "Answer")
     assert fresh.run() == {"Report": 1}
     assert fresh.predictions() == reference.predictions()
     assert not [*fresh.cache.glob("*/*/.draft-*"), *fresh.cache.glob("*/*/.checkpoint-*")]

@@ -123,7 +123,7 @@ def test_a_preempted_job_is_requeued_resumes_and_does_not_force_again(_cluster, 
     restart_soon(job)
     drain()
     assert [job["state"] for job in jobs(finished)] == ["done"]
-    assert "resuming after the last finished epoch" in Path(job["log"]).read_text()
+    assert "resuming from its checkpoint" in Path(job["log"]).read_text()
 
 
 def test_a_job_that_is_preempted_while_it_decodes_loses_no_clip(_cluster, fresh):
