@@ -60,7 +60,7 @@ class CaptionJudge(GroundedZeroShot):
 
     def _problem_of(self, caption: Caption) -> str:
         try:
-            self._encoder.tokenise([Question((f"{caption.text} ", ""))])
+            self.encoder.tokenise([Question((f"{caption.text} ", ""))])
         except QuestionError as error:
             return str(error)
         return ""
@@ -71,11 +71,11 @@ class CaptionJudge(GroundedZeroShot):
         device = bank.device
         self._use_words(self._own_words)
         visible = [self._words[at] for at in self._visible(device)]
-        average_D = self._embeddings.evidence_vectors(visible, device).mean(0)
+        average_D = self.embeddings.evidence_vectors(visible, device).mean(0)
         words = [caption.text[start:end] for caption in captions for start, end in caption.words]
         counts = [len(caption.words) for caption in captions]
-        words_WD = self._embeddings.evidence_vectors([*map(fold, words), visible[0]], device)[:-1] - average_D
-        sentences_BD = self._embeddings.sentence_vectors([fold(each.text).rstrip(".") for each in captions], device)
+        words_WD = self.embeddings.evidence_vectors([*map(fold, words), visible[0]], device)[:-1] - average_D
+        sentences_BD = self.embeddings.sentence_vectors([fold(each.text).rstrip(".") for each in captions], device)
         expected_W = self._expectedness(
             [each.question(*word) for each in captions for word in each.words], words, device
         )
@@ -99,8 +99,8 @@ class CaptionJudge(GroundedZeroShot):
         scores = []
         for first in range(0, len(words), _WORDS_AT_ONCE):
             batch = slice(first, first + _WORDS_AT_ONCE)
-            for log_probability, tokens in self._encoder.read_words(questions[batch], words[batch]):
-                rank = tokens[0] + 1 if len(tokens) == 1 else self._encoder.output.out_features
+            for log_probability, tokens in self.encoder.read_words(questions[batch], words[batch]):
+                rank = tokens[0] + 1 if len(tokens) == 1 else self.encoder.output.out_features
                 scores.append(log_probability + math.log(rank))
         return torch.tensor(scores)
 

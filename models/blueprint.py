@@ -27,6 +27,8 @@ class Blueprint(BaseModel, frozen=True):
     """The answers of the training blanks."""
     widths: dict[str, int] = {}
     """The number of channels of each view."""
+    channels_of_place: dict[str, tuple[int, int]] = {}
+    """For some views, the range of channels that say where in the picture something happens."""
     seed: int = 0
     lm: LanguageModelConfig | None = None
     image_text: PublishedModel | None = None

@@ -27,6 +27,8 @@ class PublishedModelConfig(MethodSettings, frozen=True):
     """What messages call it."""
     flag: ClassVar[str] = "its flag"
     """The flag that names it. It follows from the section."""
+    multilingual: ClassVar[str] = ""
+    """A model of this kind to suggest for a sentence in a language that this one does not know."""
     needs_processor: ClassVar[bool] = False
     """Whether it reads pictures or sound, and so has files for that beside its tokenizer's."""
 
@@ -44,6 +46,7 @@ class PublishedModelConfig(MethodSettings, frozen=True):
 class LanguageModelConfig(PublishedModelConfig, frozen=True):
     kind = "language model"
     section = "lm"
+    multilingual = "FacebookAI/xlm-roberta-base"
 
     model: str = "FacebookAI/roberta-base"
     """The masked language model of the lm variants: a Hugging Face name, or a folder."""
@@ -62,6 +65,7 @@ class LanguageModelConfig(PublishedModelConfig, frozen=True):
 class VisionLanguageConfig(PublishedModelConfig, frozen=True):
     kind = "vision-language model"
     section = "vlm"
+    multilingual = "Qwen/Qwen3-VL-2B-Instruct"
     needs_processor = True
 
     model: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
@@ -78,6 +82,10 @@ class VisionLanguageConfig(PublishedModelConfig, frozen=True):
     """How many words it judges for each blank."""
     weight: float = Field(default=1.0, ge=0, allow_inf_nan=False)
     """How much of its log-probability of the filled sentence vlm adds to a word's score."""
+    temperature: float = Field(default=1.0, gt=0, allow_inf_nan=False)
+    """What vlm divides its scores by to get probabilities. A validation split corrects it."""
+    new_words: bool = False
+    """Whether vlm-lora also proposes words that are not among the training answers."""
     rank: int = Field(default=8, ge=1)
     """Rank of the LoRA adapters of vlm-lora, on every linear layer of its language model."""
     training_clips: int | None = Field(default=None, ge=1)

@@ -53,3 +53,11 @@ def test_the_cpu_benchmark_gives_each_row_beside_its_baseline(shapes, language_m
     more = [f"--spatial-backbone={siglip}", "--only=siglip", "--only=int8"]
     rows += benchmark("benchmarks.cpu", *data, *more).stdout.splitlines()[1:]
     assert [row.split()[0] for row in rows if re.search(r" \d+\.\d\dx ", row)] == [*names, "siglip", "int8"]
+
+
+def test_the_zero_shot_benchmark_times_both(shapes, language_model, siglip, smolvlm, tmp_path):
+    rows = (f"{path},the _____ moves,circle" for path in sorted(shapes.rglob("*.avi")))
+    (tmp_path / "blanks.csv").write_text("\n".join(["video,sentence,answer", *rows]))
+    models = [f"--lm-model={language_model}", f"--spatial-backbone={siglip}", f"--vlm-model={smolvlm}"]
+    printed = benchmark("benchmarks.zero_shot", "blanks.csv", "--clips=2", *models).stdout
+    assert (printed.count("for 2 clips"), "times as fast" in printed) == (2, True)

@@ -16,6 +16,7 @@ TOKENIZER: FileSets = (("tokenizer.json",), ("*.model",), ("vocab.txt",), ("voca
 PROCESSOR: FileSets = (("*processor_config.json",),)
 
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja")
+_CARD = "README.md"
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 """In order of preference. transformers reads the second with `weights_only`."""
 
@@ -92,12 +93,27 @@ def model_folder(name: str, revision: str | None, needs: Sequence[FileSets], *, 
         if config and is_whole and (not weights or _has_weights(config.parent)):
             folder = config.parent
         else:
-            folder = _download(name, commit, _SMALL_FILES)
+            folder = _download(name, commit, [*_SMALL_FILES, _CARD])
         for pattern in _WEIGHTS:
             if weights and not _has_weights(folder):
                 _download(name, commit, [pattern, "config.json"])
     note_branch(name, revision)
     return folder
+
+
+@cache
+def languages_of(name: str, revision: str | None) -> frozenset[str]:
+    """Their codes, as the model's card lists them. Empty if it lists none, or there is no card."""
+    import huggingface_hub
+
+    try:
+        with explaining_failures(name):
+            card = Path(name, _CARD) if Path(name).is_dir() else cached_file(name, _CARD, revision)
+            card = card or Path(huggingface_hub.hf_hub_download(name, _CARD, revision=revision))
+            listed = (huggingface_hub.metadata_load(card) or {}).get("language") or ()
+    except HubError:
+        return frozenset()
+    return frozenset([listed] if isinstance(listed, str) else map(str, listed))
 
 
 def _download(name: str, commit: str, patterns: Sequence[str]) -> Path:

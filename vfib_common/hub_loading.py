@@ -9,9 +9,9 @@ import torch
 from vfib_common.hub_files import explaining_failures
 
 CHAT_MODEL = "AutoModelForImageTextToText"
+"""The class of transformers that loads a vision-language model."""
 _LANCZOS = 1
 """Its number in Pillow, by which the files of a processor name it."""
-"""The class of transformers that loads a vision-language model."""
 
 
 def load_model(auto_class: str, folder: Path, **options: Any) -> tuple[Any, set[str]]:

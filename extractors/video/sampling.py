@@ -18,6 +18,8 @@ SHOT_RESIZE = (171, 128)
 """Width and height to which a frame is resized before the centre is cropped."""
 MAX_SHOTS = 10
 MAX_CLIP_HOURS = 4
+FLOW_CHANNELS_OF_PLACE = (14, 153)
+"""Of a flow vector: the place and strength of what moves, and the maps. The rest is the same anywhere."""
 FLOW_SECONDS = 0.04
 """Optical flow is a speed: the motion in this time, which is one frame at 25 a second."""
 

@@ -17,12 +17,16 @@ def count() -> int:
 
 def is_first() -> bool:
     """Only the first process writes files and reports."""
-    return count() == 1 or distributed.get_rank() == 0
+    return number() == 0
+
+
+def number() -> int:
+    return distributed.get_rank() if count() > 1 else 0
 
 
 def own_share(rows: Tensor) -> Tensor:
     """This process's part of a batch."""
-    return rows.tensor_split(count())[distributed.get_rank()] if count() > 1 else rows
+    return rows.tensor_split(count())[number()]
 
 
 def summed(value: Tensor) -> Tensor:
@@ -40,12 +44,12 @@ def as_the_first_has_it(value: _Value) -> _Value:
     return shared[0]
 
 
-def all_agree(own: bool) -> bool:
-    """Whether this is true in every process."""
-    votes = [own] * count()
+def gathered(own: _Value) -> list[_Value]:
+    """This value of every process."""
+    values = [own] * count()
     if count() > 1:
-        distributed.all_gather_object(votes, own)
-    return all(votes)
+        distributed.all_gather_object(values, own)
+    return values
 
 
 class SharedGradients:

@@ -93,13 +93,13 @@ class TrainingStep:
     def _run(self, batch: Batch) -> None:
         mixed = self._mixes(batch)
         scale = self._loss_scale if mixed else None
-        self.optimizer.zero_grad(set_to_none=True)
-        parts = [batch.take(rows_B) for rows_B in self._network.parts(batch.text) or ()] or [batch]
-        for part in parts:
-            with self._losses.postponed(part is not parts[-1]):
-                loss, total = self._losses.call(part, mixed)
-                ((total if scale is None else total * scale) / (self._batch_size or len(batch.labels_B))).backward()
-            self.loss_sum += loss.detach()
+        while True:
+            try:
+                self.loss_sum += self._set_gradients(batch, scale, mixed=mixed)
+                break
+            except torch.OutOfMemoryError:
+                if processes.count() > 1 or not self._network.halve_parts():
+                    raise
         if scale is None:
             nn.utils.clip_grad_norm_(self._parameters, self._config.max_gradient_norm)
         else:
@@ -107,11 +107,23 @@ class TrainingStep:
             unscale_and_clip(gradients, scale, self._config.max_gradient_norm)
         self.optimizer.step()
 
+    def _set_gradients(self, batch: Batch, scale: Tensor | None, *, mixed: bool) -> Tensor:
+        """Returns the loss."""
+        self.optimizer.zero_grad(set_to_none=True)
+        parts = [batch.take(rows_B) for rows_B in self._network.parts(batch.text) or ()] or [batch]
+        of_parts = []
+        for part in parts:
+            with self._losses.postponed(part is not parts[-1]):
+                loss, total = self._losses.call(part, mixed)
+                ((total if scale is None else total * scale) / (self._batch_size or len(batch.labels_B))).backward()
+            of_parts.append(loss.detach())
+        return sum(of_parts[1:], of_parts[0])
+
     def _mixes(self, batch: Batch) -> bool:
         """Decided once for all processes, or they would scale their losses differently."""
         if self._mixed is None:
             trusted = self._may_mix and self._guard.trusts(MIXED_TRAINING, lambda: self._error_of_mixing(batch))
-            self._mixed = processes.all_agree(trusted)
+            self._mixed = all(processes.gathered(trusted))
             if trusted and not self._mixed:
                 self._guard.record(MIXED_TRAINING, Verdict(problem="another process refuses it"))
         return self._mixed

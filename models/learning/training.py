@@ -1,11 +1,12 @@
-"""The training loop: seeded, resumable after any epoch, keeping the epoch that is best on validation."""
+"""The training loop: seeded, resumable even within an epoch, keeping the epoch that is best on validation."""
 
 import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ from models.learning.apple_gpu import fastest_device
 from models.learning.batches import Batches
 from models.learning.devices import torch_threads, useful_threads
 from models.learning.feature_bank import FeatureBank
-from models.learning.fit_inputs import Advance, Epoch, FitInputs
+from models.learning.fit_inputs import Epoch, FitInputs
 from models.learning.scoring import predict
 from models.learning.step import TrainingStep
 from models.learning.tensor_files import read_tensors, write_tensors
@@ -29,6 +30,20 @@ from models.networks.network import Network, Standardise
 from models.networks.trainable import IGNORED, Trainable
 
 _BATCHES_SORTED_TOGETHER = 16
+_CLIPS_TO_LEARN_PLACES = 500
+SECONDS_BETWEEN_CHECKPOINTS = 300.0
+"""Within an epoch."""
+
+
+class _Place(NamedTuple):
+    """How far an epoch has come."""
+
+    batches: int = 0
+    loss: float = 0.0
+    """Summed over their rows."""
+    seconds: float = 0.0
+    random_states: Sequence[Sequence[list[int]]] = ()
+    """Of each process: that of its CPU, and of any GPU."""
 
 
 def train_in_place(
@@ -59,7 +74,7 @@ def train_in_place(
         inputs.skip(len(inputs.training.questions) * (len(trainer.history) - 1 if trainer.step else config.epochs))
         while trainer.step and len(trainer.history) <= config.epochs and not _has_stalled(trainer.history, config):
             try:
-                trainer.run_epoch(inputs.advance)
+                trainer.run_epoch(inputs)
             except DivergedError as error:
                 if not inputs.may_diverge:
                     raise
@@ -83,6 +98,11 @@ def visual_rate_factor(config: TrainConfig, num_blanks: int) -> float:
     """
     steps = max(1, config.epochs * math.ceil(num_blanks / config.batch_size))
     return min(1.0, config.visual_budget / (steps * config.learning_rate)) if config.visual_budget else 1.0
+
+
+def weight_of_places(num_clips: int) -> float:
+    """The factor on the channels that say where things move. In a few clips those tell scenes apart, not actions."""
+    return min(1.0, num_clips / _CLIPS_TO_LEARN_PLACES) ** 2
 
 
 def best_epoch(history: list[Epoch]) -> Epoch:
@@ -122,6 +142,7 @@ class _Trainer:
         self.training, self._scores = training, validate
         self.history: list[Epoch] = []
         self.best_state: dict[str, Tensor] = {}
+        self._place = _Place()
         self.step, self.visual_rate_factor = None, visual_rate_factor(config, len(training.questions))
         if any(parameter.requires_grad for parameter in network.parameters()):
             self.step = TrainingStep(
@@ -141,28 +162,42 @@ class _Trainer:
     def _initialise(self) -> None:
         for parameter in self.network.slow_parameters():  # unscaled, even random weights would tell the clips apart
             parameter.data.mul_(self.visual_rate_factor)
-        clip_ids = (question.clip_id for question in self.training.questions)
+        clip_ids = dict.fromkeys(question.clip_id for question in self.training.questions)
         for name, (mean, std) in self.bank.statistics(clip_ids).items() if self.network.standardise else ():
             standardise = self.network.standardise[name]
             assert isinstance(standardise, Standardise)
             standardise.mean.copy_(mean)
+            first, last = self.network.blueprint.channels_of_place.get(name, (0, 0))
+            std[first:last] /= weight_of_places(len(clip_ids))
             standardise.std.copy_(std)
 
-    def run_epoch(self, advance: Advance) -> None:
+    def run_epoch(self, inputs: FitInputs) -> None:
         assert self.step is not None
-        done, started = len(self.history) - 1, time.perf_counter()
+        done, resumed, saved = len(self.history) - 1, self._place, time.perf_counter()
+        started, device = saved - resumed.seconds, self.step.loss_sum.device
         torch.manual_seed(self.config.seed * 100_003 + done + 1)  # a seed per epoch makes resuming reproducible
         rows, counts = self._draw_batches()
         places = processes.own_share(torch.arange(len(rows[0])))
         if first_place := int(places[0]):  # each process drops out other units
             torch.manual_seed(torch.initial_seed() + (first_place << 48))
         self.network.train()
-        self.step.loss_sum.zero_()
-        for at, (text, video) in enumerate(self.batches.take([batch[places] for batch in rows])):
+        self.step.loss_sum.fill_(resumed.loss if processes.is_first() else 0)
+        if len(resumed.random_states) == processes.count():
+            _set_random_state(resumed.random_states[processes.number()], device)
+        inputs.skip(sum(counts[: resumed.batches]))
+        remaining = self.batches.take([batch[places] for batch in rows[resumed.batches :]])
+        for at, (text, video) in enumerate(remaining, start=resumed.batches):
             labels_B = self.labels[text["row_B"]]
             labels_B[max(0, counts[at] - first_place) :] = IGNORED
             self.step(text, video, labels_B, (done + (at + 0.5) / len(rows)) / self.config.epochs, len(rows[0]))
-            advance(counts[at])
+            inputs.advance(counts[at])
+            is_due = at + 1 < len(rows) and time.perf_counter() - saved > SECONDS_BETWEEN_CHECKPOINTS
+            if processes.as_the_first_has_it(is_due):
+                loss, saved = float(processes.summed(self.step.loss_sum)), time.perf_counter()
+                self._place = _Place(at + 1, loss, saved - started, processes.gathered(_random_state(device)))
+                if inputs.checkpoint and processes.is_first() and math.isfinite(loss):
+                    self.save(inputs.checkpoint)
+        self._place = _Place()
         loss = float(processes.summed(self.step.loss_sum)) / len(self.labels)
         if not math.isfinite(loss):
             raise DivergedError(done + 1)
@@ -197,9 +232,8 @@ class _Trainer:
     def save(self, path: Path) -> None:
         assert self.step is not None
         moments = {f"optimizer.{at}": state for at, state in self.step.optimizer.state_dict()["state"].items()}
-        write_tensors(
-            path, {"now": self.network.own_state(), "best": self.best_state, **moments}, {"history": self.history}
-        )
+        metadata = {"history": self.history, "place": self._place}
+        write_tensors(path, {"now": self.network.own_state(), "best": self.best_state, **moments}, metadata)
 
     def resume(self, path: Path) -> bool:
         """False if there is no checkpoint to resume from."""
@@ -213,7 +247,7 @@ class _Trainer:
             return False
         self.network.load_own_state(groups.pop("now"))
         self.best_state, self.history = groups.pop("best"), metadata["history"]
-        optimizer = self.step.optimizer
+        self._place, optimizer = _Place(*metadata.get("place", ())), self.step.optimizer
         moments = {int(name.rpartition(".")[2]): state for name, state in groups.items()}
         rates = [group["lr"] for group in optimizer.param_groups]
         optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
@@ -223,3 +257,15 @@ class _Trainer:
         for parameter, state in optimizer.state.items():
             state |= {name: torch.empty_like(parameter).copy_(each) for name, each in state.items() if name != "step"}
         return True
+
+
+def _random_state(device: torch.device) -> list[list[int]]:
+    on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
+    return [state.tolist() for state in (torch.get_rng_state(), *on_gpu)]
+
+
+def _set_random_state(states: Sequence[list[int]], device: torch.device) -> None:
+    on_cpu, *on_gpu = (torch.tensor(state, dtype=torch.uint8) for state in states)
+    torch.set_rng_state(on_cpu)
+    if on_gpu and device.type == "cuda":
+        torch.cuda.set_rng_state(on_gpu[0], device)

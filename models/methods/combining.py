@@ -10,6 +10,9 @@ from torch import Tensor
 from models.methods.combination import Combination, Member, Tree
 from models.methods.rankings import Candidates, Rankings, average, mean_attention, side_by_side
 
+_ODDS_OF_A_NEW_WORD = 0.25
+"""What a word keeps of its odds if only the second part of a cascade has proposed it."""
+
 Ask = Callable[[Member, Candidates | None], Rankings]
 """Gives a member's rankings: of these candidates, or of any answer."""
 
@@ -49,7 +52,18 @@ def combine(combination: Combination, parts: Sequence[Rankings]) -> Rankings:
     # The candidates share what the first part gave them, and the rest stays with the strings that are not listed.
     share_B1 = layout.scores_BK.logsumexp(1, keepdim=True)
     rescored = replace(layout, scores_BK=scores_BK + share_B1).top(layout.scores_BK.shape[1])
-    return replace(Rankings.from_probabilities(rescored), attention=mean_attention(parts))
+    blanks = list(map(_with_new_words, rescored, parts[1].top(parts[1].scores_BK.shape[1])))
+    return replace(Rankings.from_probabilities(blanks), attention=mean_attention(parts))
+
+
+def _with_new_words(candidates: dict[str, float], of_second: dict[str, float]) -> dict[str, float]:
+    """The first part has no score for them, so the second alone says how much of the probability they take."""
+    new = {word: _ODDS_OF_A_NEW_WORD * chance for word, chance in of_second.items() if word and word not in candidates}
+    kept = max(1e-6, 1 - sum(new.values()) / _ODDS_OF_A_NEW_WORD)
+    total = kept + sum(new.values())
+    return {word: chance * kept / total for word, chance in candidates.items()} | {
+        word: chance / total for word, chance in new.items()
+    }
 
 
 def factors_of(combination: Combination, parts: Sequence[Rankings]) -> tuple[Rankings, Tensor]:

@@ -1,67 +1,102 @@
 """A blank's sentence with a word written in, and how likely a vision-language model finds it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from models.learning.feature_bank import FeatureBank
-from models.pretrained.chat_prompt import Shown
-from models.pretrained.next_words import write_phrases, written_after
+from models.pretrained.captioner import Captioner
+from models.pretrained.chat_prompt import SeenClip
+from models.pretrained.next_words import Place, write_phrases
 from models.pretrained.prompts import make_prompt
+from models.pretrained.trees import Text, shared_length
 from models.pretrained.viewing import Viewing
 from models.questions import Question, rows_by_sentence
 from vfib_common.text import fold
 
 PICTURE_TOKENS = "picture_tokens"
 """The view with the output of the model's vision tower."""
-Sides = tuple[str, str]
-"""The text left and right of a blank."""
 
 _BLANK = "\0"
+_TEXT_ONLY_ROWS = 512
+"""Without video all questions would share one prompt, and be one batch."""
+_Result = TypeVar("_Result")
 
 
-def rows_by_clip(questions: Iterable[Question]) -> dict[tuple[str, str], list[int]]:
-    """By clip and context: the rows that share one reading."""
-    rows = defaultdict(list)
+def answer_by_clip(
+    captioner: Captioner,
+    questions: Sequence[Question],
+    bank: FeatureBank,
+    seen: Callable[[str], SeenClip] | None,
+    work: Callable[[Viewing, list[int], list[int]], Sequence[_Result]],
+    *,
+    for_questions: bool = False,
+) -> list[_Result]:
+    """A result for each question, from one reading of each clip. `seen` gives a clip's pictures, if it gets any.
+
+    `work` gets a viewing of some clips, the rows of their questions, and each row's prompt in that viewing.
+    """
+    groups: dict[tuple[str, str], list[int]] = defaultdict(list)
     for row, question in enumerate(questions):
-        rows[question.clip_id, question.context].append(row)
-    return rows
+        name = question.clip_id if seen else str(row // _TEXT_ONLY_ROWS if len(question.pieces) < 3 else "")
+        groups[name, question.context].append(row)
+    rows_of_clips, results = list(groups.values()), dict[int, _Result]()
+
+    def answer_batch(viewing: Viewing, clips: slice) -> None:
+        rows = [row for own in rows_of_clips[clips] for row in own]
+        prompts = [prompt for prompt, own in enumerate(rows_of_clips[clips]) for _ in own]
+        results.update(zip(rows, work(viewing, rows, prompts), strict=True))
+
+    clips = ((seen(clip_id) if seen else SeenClip())._replace(dialogue=context) for clip_id, context in groups)
+    captioner.for_each_batch(clips, bank.device, answer_batch, for_questions=for_questions)
+    return [results[row] for row in range(len(questions))]
 
 
-def stored_tokens(bank: FeatureBank, clip_id: str) -> Shown:
+def stored_tokens(bank: FeatureBank, clip_id: str) -> SeenClip:
     steps = bank.read([clip_id])[PICTURE_TOKENS]
-    return steps.values_BTD[0, : int(steps.counts_B[0])]
+    return SeenClip(steps.values_BTD[0, : int(steps.counts_B[0])])
 
 
-def sides_of(questions: Sequence[Question], words: Sequence[str], someone: str) -> list[Sides]:
+def places_of(questions: Sequence[Question], prompts: Iterable[int], words: Sequence[str], someone: str) -> list[Place]:
     """Each question has one of the `words`, which stands in its blank when another of its sentence is asked."""
     known = {
         row: {questions[other].target: words[other] for other in rows}
         for rows in rows_by_sentence(questions)
         for row in rows
     }
-    sides = []
-    for row, question in enumerate(questions):
+    places = []
+    for row, (question, prompt) in enumerate(zip(questions, prompts, strict=False)):
         filled = known.get(row, {}) | {question.target: _BLANK}
         text = "".join(piece.replace(_BLANK, "") + filled.get(at, "") for at, piece in enumerate(question.pieces))
-        left, right = make_prompt(text.split(_BLANK), _BLANK, someone).split(_BLANK)
-        sides.append((left, right))
-    return sides
+        places.append(Place(prompt, *make_prompt(text.split(_BLANK), _BLANK, someone).split(_BLANK)))
+    return places
 
 
-def filled(sides: Sides, word: str) -> str:
-    return sides[0] + written_after(sides[0], word) + sides[1]
-
-
-def with_phrases(viewing: Viewing, sides: Sides, words: Iterable[str], max_words: int) -> list[str]:
+def with_phrases(viewing: Viewing, place: Place, words: Iterable[str], max_words: int) -> list[str]:
     """The words and, if `max_words` is above 1, the phrases that the model writes for the blank."""
-    phrases = write_phrases(viewing, sides[0], max_words) if max_words > 1 else ()
+    phrases = write_phrases(viewing, place, max_words) if max_words > 1 else ()
     return list(dict.fromkeys([*words, *map(fold, phrases)]))
 
 
-def likelihoods(viewing: Viewing, sides: Sequence[Sides], candidates: Sequence[Sequence[str]]) -> Sequence[Tensor]:
-    """For each blank, the log-probability of its sentence with each of its candidates."""
-    captions = [filled(own, word) for own, words in zip(sides, candidates, strict=True) for word in words]
-    return torch.tensor(viewing.log_probabilities(captions)).split(list(map(len, candidates)))
+def likelihoods(
+    viewing: Viewing, places: Sequence[Place], candidates: Sequence[Collection[str]], tokens_after: int | None = None
+) -> Sequence[Tensor]:
+    """For each blank, the log-probability of its sentence with each candidate, but for the beginning that they share.
+
+    With `tokens_after`, the sentence is read only that far past the blank.
+    """
+    pairs = [(place, word) for place, words in zip(places, candidates, strict=True) for word in words]
+    rows = viewing.tokenise([place.filled(word) for place, word in pairs])
+    if tokens_after is not None:
+        ends = viewing.tokenise([place.up_to(word) for place, word in pairs])
+        rows = [tokens[: len(end) + tokens_after] for tokens, end in zip(rows, ends, strict=True)]
+    texts, starts = [Text(place.prompt, tokens) for (place, _), tokens in zip(pairs, rows, strict=True)], list[int]()
+    counts = list(map(len, candidates))
+    for count in counts:
+        own = rows[len(starts) : len(starts) + count]
+        starts += [min(shared_length(own[0][:-1], tokens[:-1]) for tokens in own)] * count
+    with torch.no_grad():
+        return viewing.totals(texts, starts).cpu().split(counts)

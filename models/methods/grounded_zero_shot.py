@@ -1,6 +1,5 @@
 """Answers with no training: a language model says which words fit, and an image-text model which are in the clip."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -34,12 +33,6 @@ _VISIBLE = (
 )
 """The language model's best words for these sentences are things, people, places, actions and colours."""
 _VISIBLE_FOR_EACH = 80
-_EMPTY_WORDS = frozenset(
-    """a an the this that there it is are was be being in on of at some someone somebody something we you i can see
-    sees seen show shows shown appears video clip scene picture image frame screen here""".split()  # noqa: SIM905
-)
-_SHARE_OF_AN_EMPTY_SENTENCE = 0.2
-"""For "Someone is _____." a language model knows only idioms, such as "watching". Its grammar still counts."""
 
 
 class _Proposal(NamedTuple):
@@ -70,19 +63,19 @@ class GroundedZeroShot(Method):
         model = blueprint.model.model_copy(update={"variant": "lm-zero-shot"})
         self._network = Network(blueprint.model_copy(update={"model": model}))
         assert isinstance(self._network.encoder, ZeroShotEncoder)
-        self._encoder, self._embeddings = self._network.encoder, WordEmbeddings(blueprint)
+        self.encoder, self.embeddings = self._network.encoder, WordEmbeddings(blueprint)
         self._words: tuple[str, ...] = ()
         self._proposals: dict[tuple[tuple[str, ...], int, str], _Proposal] = {}
         """Kept for a while, since the shuffled videos ask the same sentences again."""
 
     @cached_property
     def _own_words(self) -> tuple[str, ...]:
-        return self.blueprint.answers or tuple(self._encoder.open_words())
+        return self.blueprint.answers or tuple(self.encoder.open_words())
 
     def fit(self, inputs: FitInputs) -> None:
         """Nothing is learnt. The answers are embedded now, so that every job that answers finds them in the model."""
         if self.blueprint.answers:
-            self._embeddings.evidence_vectors(self.blueprint.answers, inputs.bank.device)
+            self.embeddings.evidence_vectors(self.blueprint.answers, inputs.bank.device)
 
     def answer(self, questions: Sequence[Question], bank: FeatureBank) -> Rankings:
         return self._rank(questions, bank, self._own_words, _WORDS_KEPT)
@@ -94,17 +87,17 @@ class GroundedZeroShot(Method):
 
     def state(self) -> dict[str, Any]:
         """With the words that it has embedded so far, which a saved model need not embed again."""
-        known = self._embeddings.known
+        known = self.embeddings.known
         embeddings = {"embeddings": torch.stack(list(known.values()))} if known else {}
         return self._network.own_state() | embeddings | {"embedded": list(known)}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self._embeddings.known = dict(zip(state.pop("embedded"), state.pop("embeddings", ()), strict=True))
+        self.embeddings.known = dict(zip(state.pop("embedded"), state.pop("embeddings", ()), strict=True))
         self._network.load_own_state(state)  # refuses another language model
 
     def _use_words(self, words: tuple[str, ...]) -> None:
         if words != self._words:
-            self._encoder.use_answers(words)
+            self.encoder.use_answers(words)
             self._words, self._proposals = words, {}
 
     def _rank(self, questions: Sequence[Question], bank: FeatureBank, words: tuple[str, ...], count: int) -> Rankings:
@@ -131,9 +124,7 @@ class GroundedZeroShot(Method):
         """For each question its best words' probabilities, and how much each key frame speaks for the first."""
         proposals = self._propose(questions, bank.device)
         numbers = {word: at for at, word in enumerate(dict.fromkeys(w for each in proposals for w in each.words))}
-        vectors_VD = self.blueprint.model.evidence_weight * self._embeddings.evidence_vectors(
-            list(numbers), bank.device
-        )
+        vectors_VD = self.blueprint.model.evidence_weight * self.embeddings.evidence_vectors(list(numbers), bank.device)
         view = bank.read(question.clip_id for question in questions)[self.views[0]]
         frames_BTD, blanks = functional.normalize(view.values_BTD.float().cpu(), dim=2), []
         for (words, prior), frames_TD, real in zip(proposals, frames_BTD, view.counts_B.tolist(), strict=True):
@@ -155,16 +146,10 @@ class GroundedZeroShot(Method):
         if new := {key: question for key, question in zip(keys, questions, strict=True) if key not in self._proposals}:
             is_open = not self.blueprint.answers and self._words is vars(self).get("_own_words")
             visible = self._visible(device) if is_open else []
-            for (key, question), scores_V in zip(new.items(), self._priors(list(new.values()), device), strict=True):
-                is_empty = _is_empty(question)
-                scores_V = (scores_V * _SHARE_OF_AN_EMPTY_SENTENCE).log_softmax(0) if is_empty else scores_V
+            for key, scores_V in zip(new, self._priors(list(new.values()), device), strict=True):
                 if is_open:
-                    # An empty sentence would propose "screenshot", which every frame looks like.
-                    own = [] if is_empty else scores_V.topk(min(CANDIDATES, len(scores_V))).indices.tolist()
-                    places = list({*visible, *own})
+                    places = list({*visible, *scores_V.topk(min(CANDIDATES, len(scores_V))).indices.tolist()})
                     others = scores_V.index_fill(0, torch.tensor(places), -torch.inf).logsumexp(0, keepdim=True)
-                    if is_empty:  # its prior is so flat that the other words would take nearly all the probability
-                        others = torch.full_like(others, -torch.inf)
                     proposal = _Proposal([self._words[at] for at in places], torch.cat([scores_V[places], others]))
                 else:
                     proposal = _Proposal(self._words, functional.pad(scores_V, (0, 1), value=-torch.inf))
@@ -191,8 +176,3 @@ class ShotsZeroShot(GroundedZeroShot):
     """The same with the shots in place of the key frames, for a video-text model such as X-CLIP."""
 
     views = ("shots",)
-
-
-def _is_empty(question: Question) -> bool:
-    """Whether the sentence is an English template that says nothing about its clip."""
-    return not question.context and _EMPTY_WORDS.issuperset(re.findall(r"\w+", " ".join(question.pieces).lower()))

@@ -25,10 +25,13 @@ class LmZeroShot(NetworkMethod):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint, Network(blueprint).eval())
         if not blueprint.answers:
-            encoder = self.network.encoder
-            assert isinstance(encoder, ZeroShotEncoder)
-            self.network.blueprint = blueprint.model_copy(update={"answers": tuple(encoder.open_words())})
-            encoder.use_answers(self.network.blueprint.answers)
+            self.network.blueprint = blueprint.model_copy(update={"answers": tuple(self.encoder.open_words())})
+            self.encoder.use_answers(self.network.blueprint.answers)
+
+    @property
+    def encoder(self) -> ZeroShotEncoder:
+        assert isinstance(self.network.encoder, ZeroShotEncoder)
+        return self.network.encoder
 
     def fit(self, inputs: FitInputs) -> list[Epoch]:
         return []
@@ -38,12 +41,11 @@ class LmZeroShot(NetworkMethod):
         return rankings if self.blueprint.answers else Rankings.from_probabilities(rankings.top(_WORDS_KEPT))
 
     def rescore(self, questions: Sequence[Question], bank: FeatureBank, candidates: Candidates) -> Rankings:
-        encoder, own = self.network.encoder, self.network.blueprint
-        assert isinstance(encoder, ZeroShotEncoder)
+        own = self.network.blueprint
 
         def rank(rows: list[int], strings: tuple[str, ...]) -> Rankings:
             self.network.blueprint = own.model_copy(update={"answers": strings})
-            with encoder.answering_with(strings):
+            with self.encoder.answering_with(strings):
                 return self._rank([questions[row] for row in rows], bank)
 
         try:

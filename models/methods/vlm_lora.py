@@ -1,6 +1,8 @@
 """A vision-language model that learns to write the training clips' sentences, and so to judge a filled blank."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -20,12 +22,17 @@ from models.methods.rankings import Candidates, Rankings
 from models.networks.captions import CaptionWriter
 from models.pretrained.adapted_captioner import AdaptedCaptioner
 from models.pretrained.chat_model import check_memory, check_takes_stored_tokens
-from models.pretrained.next_words import NextWords
+from models.pretrained.next_words import Place, completed, next_words
+from models.pretrained.trees import Text
 from models.pretrained.viewing import Viewing
 from models.questions import Question, rows_by_sentence
 from vfib_common.guard import current_guard, guarding
+from vfib_common.text import fold
 
 _SOMEONE = "someone"
+_TOKENS_FOR_NEW_WORDS = 3
+_LEAST_CHANCE_OF_A_NEW_WORD = 0.05
+"""As the next word. Judging a less likely one is not worth its time."""
 _RECIPE = {"optimizer": "adamw", "epochs": 1, "batch_size": 32, "learning_rate": 1e-3, "weight_decay": 0.01}
 
 
@@ -36,7 +43,12 @@ class VlmLora(Method):
     reads_context = True
     text_only_control = "vlm-lora-text"
     settings_classes = (VisionLanguageConfig,)
-    unread_settings: ClassVar[tuple[str, ...]] = ("vlm.weight", "vlm.as_video", "train.visual_budget")
+    unread_settings: ClassVar[tuple[str, ...]] = (
+        "vlm.weight",
+        "vlm.temperature",
+        "vlm.as_video",
+        "train.visual_budget",
+    )
     recipe = _RECIPE
     can_use_several_gpus = True
     can_use_several_processes = True
@@ -66,8 +78,7 @@ class VlmLora(Method):
         held_out = _captions(sample(inputs.validation, 1, small=True))
         self._captioner.load_state(inputs.start or {})
         with guarding(current_guard()):
-            with torch.no_grad():
-                next(self._readings(captions[:1], bank))  # settles the precision, which may load the model again
+            self._validate(captions[:1], bank)  # settles the precision, which may load the model again
             history = train_in_place(
                 CaptionWriter(self.blueprint, self._captioner, captions),
                 replace(inputs, training=Examples(captions, [""] * len(captions)), start=None),
@@ -79,11 +90,12 @@ class VlmLora(Method):
     @torch.no_grad()
     def _validate(self, captions: Sequence[Question], bank: FeatureBank) -> Epoch:
         """By the loss alone: answering the blanks would take several times as long."""
-        total = sum(
-            sum(viewing.log_probabilities([captions[row].pieces[0] for row in rows]))
-            for viewing, rows in self._readings(captions, bank)
-        )
-        return {"val_accuracy": None, "val_loss": -total / len(captions)}
+
+        def totals(viewing: Viewing, rows: list[int], prompts: list[int]) -> list[float]:
+            tokens = viewing.tokenise([captions[row].pieces[0] for row in rows])
+            return viewing.totals(list(map(Text, prompts, tokens))).tolist()
+
+        return {"val_accuracy": None, "val_loss": -sum(self._by_clip(captions, bank, totals)) / len(captions)}
 
     def state(self) -> dict[str, Any]:
         return self._captioner.state()
@@ -93,45 +105,68 @@ class VlmLora(Method):
 
     @torch.no_grad()
     def answer(self, questions: Sequence[Question], bank: FeatureBank) -> Rankings:
-        blanks: list[dict[str, float]] = [{}] * len(questions)
-        for viewing, rows in self._readings(questions, bank):
+        def fill(viewing: Viewing, rows: list[int], prompts: list[int]) -> list[dict[str, float]]:
             own = [questions[row] for row in rows]
             best_words = [""] * len(own)
             for _ in range(2 if rows_by_sentence(own) else 1):  # the second time, the other blanks have their words
-                found = self._write_and_judge(viewing, sentences.sides_of(own, best_words, _SOMEONE))
+                found = self._write_and_judge(viewing, sentences.places_of(own, prompts, best_words, _SOMEONE))
                 best_words = [max(blank, key=blank.__getitem__) for blank in found]
-            for row, blank in zip(rows, found, strict=True):
-                blanks[row] = blank
             self.advance(len(rows))
-        return Rankings.from_probabilities(blanks)
+            return found
+
+        return Rankings.from_probabilities(self._by_clip(questions, bank, fill))
 
     @torch.no_grad()
     def rescore(self, questions: Sequence[Question], bank: FeatureBank, candidates: Candidates) -> Rankings:
-        sides = sentences.sides_of(questions, [own[0] for own in candidates], _SOMEONE)
-        blanks: list[dict[str, float]] = [{}] * len(questions)
-        for viewing, rows in self._readings(questions, bank):
-            found = sentences.likelihoods(viewing, [sides[row] for row in rows], [candidates[row] for row in rows])
-            for row, likelihood_K in zip(rows, found, strict=True):
-                blanks[row] = dict(zip(candidates[row], likelihood_K.softmax(0).tolist(), strict=True))
+        """To a cascade's candidates it may add new words."""
+
+        def judge(viewing: Viewing, rows: list[int], prompts: list[int]) -> list[dict[str, float]]:
+            own = [questions[row] for row in rows]
+            places = sentences.places_of(own, prompts, [candidates[row][0] for row in rows], _SOMEONE)
+            words = [
+                list(dict.fromkeys([*candidates[row], *(() if questions[row].choices else new)]))
+                for row, new in zip(rows, self._new_words(viewing, places), strict=True)
+            ]
+            judged = zip(words, sentences.likelihoods(viewing, places, words), strict=True)
             self.advance(len(rows))
-        return Rankings.from_probabilities(blanks)
+            return [dict(zip(each, scores_K.softmax(0).tolist(), strict=True)) for each, scores_K in judged]
 
-    def _readings(self, questions: Sequence[Question], bank: FeatureBank) -> Iterator[tuple[Viewing, list[int]]]:
-        """Each clip as the model has read it, with the rows that are about it. A failed clip has only its text."""
-        asked = questions if self.views else (replace(question, clip_id="") for question in questions)
-        for (clip_id, context), rows in sentences.rows_by_clip(asked).items():
-            tokens = sentences.stored_tokens(bank, clip_id) if self.views else ()
-            yield self._captioner.read_clip(tokens, context, bank.device), rows
+        return Rankings.from_probabilities(self._by_clip(questions, bank, judge))
 
-    def _write_and_judge(self, viewing: Viewing, sides: list[sentences.Sides]) -> list[dict[str, float]]:
-        """The candidates share the probability that they have as the next word. The rest is for the other words."""
-        next_words = NextWords(viewing, [left for left, _ in sides])
-        words = [next_words.best(row, self._config.candidates, self.blueprint.answers) for row in range(len(sides))]
-        shares = [min(1.0, float(next_words.scores(row, own).double().exp().sum())) for row, own in enumerate(words)]
-        candidates = [
-            sentences.with_phrases(viewing, *both, self._config.max_words) for both in zip(sides, words, strict=True)
+    def _by_clip(
+        self, questions: Sequence[Question], bank: FeatureBank, work: Callable[..., Sequence[Any]]
+    ) -> list[Any]:
+        """A failed clip has only its text."""
+        seen = partial(sentences.stored_tokens, bank) if self.views else None
+        return sentences.answer_by_clip(self._captioner, questions, bank, seen, work)
+
+    def _new_words(self, viewing: Viewing, places: Sequence[Place]) -> list[dict[str, float]]:
+        """Likely next words that are not among the training answers, with their log-probabilities."""
+        if not self._config.new_words:
+            return [{}] * len(places)
+        least = math.log(_LEAST_CHANCE_OF_A_NEW_WORD)
+        begun = [
+            {word: score for word, score in words.items() if score > least}
+            for words in next_words(viewing, places, _TOKENS_FOR_NEW_WORDS)
         ]
-        judged = zip(candidates, sentences.likelihoods(viewing, sides, candidates), shares, strict=True)
+        return [
+            {fold(word): score for word, score in words.items() if score > least and fold(word) not in self._known}
+            for words in completed(viewing, places, begun)
+        ]
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return set(self.blueprint.answers)
+
+    def _write_and_judge(self, viewing: Viewing, places: list[Place]) -> list[dict[str, float]]:
+        """The candidates share the probability that they have as the next word. The rest is for the other words."""
+        listed = next_words(viewing, places, self._config.candidates, self.blueprint.answers)
+        words = [own | new for own, new in zip(listed, self._new_words(viewing, places), strict=True)]
+        shares = [min(1.0, sum(map(math.exp, own.values()))) for own in words]
+        candidates = [
+            sentences.with_phrases(viewing, *both, self._config.max_words) for both in zip(places, words, strict=True)
+        ]
+        judged = zip(candidates, sentences.likelihoods(viewing, places, candidates), shares, strict=True)
         return [
             dict(zip(own, (likelihood_K.double().softmax(0) * max(share, 1e-6)).tolist(), strict=True))
             for own, likelihood_K, share in judged
@@ -147,9 +182,9 @@ class VlmLoraText(VlmLora):
 
 def _captions(examples: Examples) -> list[Question]:
     """The sentences with their answers written in, each once."""
-    sides = sentences.sides_of(examples.questions, examples.answers, _SOMEONE)
+    places = sentences.places_of(examples.questions, itertools.repeat(0), examples.answers, _SOMEONE)
     written = (
-        Question((sentences.filled(own, answer),), clip_id=question.clip_id, context=question.context)
-        for question, answer, own in zip(*examples, sides, strict=True)
+        Question((place.filled(answer),), clip_id=question.clip_id, context=question.context)
+        for question, answer, place in zip(*examples, places, strict=True)
     )
     return list(dict.fromkeys(written))

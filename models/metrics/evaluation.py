@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from models.free_text import without_article
 from models.questions import Question
 
+_BINS = 10
+
 Best = dict[str, float]
 """A blank's best strings with their probabilities, the best first."""
 
@@ -37,7 +39,17 @@ def score(top: Sequence[Best], shuffled: Sequence[Best], answers: Sequence[str])
     }
     if not any(answers):
         return Scored(metrics | {"accuracy": None, "top5": None}, columns | {"correct": [None] * count})
-    return Scored(metrics, columns)
+    return Scored(
+        metrics | {"calibration_error": calibration_error(columns["probability"], columns["correct"])}, columns
+    )
+
+
+def calibration_error(probabilities: Sequence[float], correct: Sequence[bool]) -> float:
+    """How far the best answer's probability is from its accuracy, on average over ten bins of equal width."""
+    gaps = [0.0] * _BINS
+    for probability, is_right in zip(probabilities, correct, strict=True):
+        gaps[min(_BINS - 1, int(probability * _BINS))] += probability - is_right
+    return sum(map(abs, gaps)) / len(correct)
 
 
 def chance_scores(questions: Iterable[Question]) -> dict[str, float]:

@@ -7,10 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from models.blueprint import Blueprint
+from models.learning import processes
 from models.networks.components import Text, Views
 from models.networks.trainable import IGNORED, Trainable
+from models.pretrained import trees
 from models.pretrained.adapted_captioner import AdaptedCaptioner
+from models.pretrained.chat_prompt import SeenClip
+from models.pretrained.viewing import Viewing
 from models.questions import Question
+
+_COST_OF_GRADIENTS = 4
+"""A pass with gradients takes this many times fewer tokens than one without."""
 
 
 class CaptionWriter(Trainable):
@@ -28,8 +35,21 @@ class CaptionWriter(Trainable):
         return self._sharing_a_reading(range(len(self._captions)), by_clip=True)
 
     def parts(self, text: Text) -> list[Tensor]:
-        places = self._sharing_a_reading(text["row_B"].tolist(), by_clip=bool(self.blueprint.widths))
-        return [torch.tensor(each, device=text["row_B"].device) for each in places]
+        """Whole clips, as many as the device takes. Several processes cannot retry a step, so theirs have one."""
+        rows, parts, used = text["row_B"].tolist(), list[list[int]](), 0
+        most = self._captioner.most_tokens // _COST_OF_GRADIENTS if processes.count() == 1 else 0
+        for places in self._sharing_a_reading(rows, by_clip=bool(self.blueprint.widths)):
+            captions = [self._captions[rows[place]] for place in places]
+            used += (
+                size := self._captioner.tokens_to_read([captions[0].context, *(each.pieces[0] for each in captions)])
+            )
+            if not parts or used > most:
+                parts, used = [*parts, []], size
+            parts[-1] += places
+        return [torch.tensor(each, device=text["row_B"].device) for each in parts]
+
+    def halve_parts(self) -> bool:
+        return self._captioner.halve_batches()
 
     def _sharing_a_reading(self, rows: Iterable[int], *, by_clip: bool) -> list[list[int]]:
         places: dict[tuple[str, str], list[int]] = {}
@@ -42,9 +62,19 @@ class CaptionWriter(Trainable):
         self, text: Text, video: Views, labels_B: Tensor, precision: AbstractContextManager[object]
     ) -> tuple[Tensor, Tensor]:
         """Of one of its `parts`."""
-        captions = [self._captions[row] for row in text["row_B"].tolist()]
-        tokens = next((steps.values_BTD[0, : int(steps.counts_B[0])] for steps in video.values()), ())
-        viewing = self._captioner.read_clip(tokens, captions[0].context, labels_B.device)
-        totals_B = viewing.totals([caption.pieces[0] for caption in captions]).to(labels_B.device)
-        loss = -(totals_B * (labels_B != IGNORED)).sum()
+        rows = text["row_B"].tolist()
+        groups = self._sharing_a_reading(rows, by_clip=bool(video))
+
+        def seen(place: int) -> SeenClip:
+            tokens = next((steps.values_BTD[place, : int(steps.counts_B[place])] for steps in video.values()), ())
+            return SeenClip(tokens, self._captions[rows[place]].context)
+
+        def loss_of(viewing: Viewing, clips: slice) -> Tensor:
+            prompts, places = zip(*((at, place) for at, own in enumerate(groups[clips]) for place in own), strict=True)
+            tokens = viewing.tokenise([self._captions[rows[place]].pieces[0] for place in places])
+            totals_B = viewing.totals(list(map(trees.Text, prompts, tokens))).to(labels_B.device)
+            return -(totals_B * (labels_B[list(places)] != IGNORED)).sum()
+
+        clips = (seen(own[0]) for own in groups)
+        loss = torch.stack(self._captioner.for_each_batch(clips, labels_B.device, loss_of)).sum()
         return loss, loss

@@ -99,6 +99,10 @@ class ZeroShotEncoder(LanguageEncoder):
         finally:
             self._spellings = before
 
+    def spell(self, words: Sequence[str]) -> list[list[list[int]]]:
+        """The tokens of each word, for each of the three places that `spelling_of` tells apart."""
+        return spell_answers(words, self._tokenizer, touching=True)
+
     def open_words(self) -> list[str]:
         """Its answers if there is no list: lower-case words of one token, also such as `haired` after a hyphen."""
         file = KeptFile(hub.fetch(self._config), "open words")

@@ -45,6 +45,10 @@ class Trainable(nn.Module):
         """A batch's rows in parts that each get their own backward pass, to save memory. None: all at once."""
         return None
 
+    def halve_parts(self) -> bool:
+        """For when memory has run out. False if its `parts` can get no smaller."""
+        return False
+
     def losses(
         self, text: Text, video: Views, labels_B: Tensor, precision: AbstractContextManager[object]
     ) -> tuple[Tensor, Tensor]:

@@ -1,37 +1,43 @@
-"""A generative vision-language model that reads clips, to say how likely their captions are."""
+"""A generative vision-language model that reads clips in batches, to say how likely their captions are."""
 
 import gc
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from hashlib import sha256
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from models.method_settings import VisionLanguageConfig
-from models.pretrained.chat_model import load_chat_model, outline_chat_model
-from models.pretrained.chat_prompt import ChatPrompts, Shown
-from models.pretrained.conversation import Conversation
-from models.pretrained.viewing import Viewing
+from models.pretrained.chat_model import TOKENS_OF_A_PICTURE, load_chat_model, outline_chat_model
+from models.pretrained.chat_prompt import ChatPrompts, Prompt, SeenClip
+from models.pretrained.viewing import Viewing, is_within, scoring_only, sees_everything
 from vfib_common.bfloat16 import ComputingInFloat32, bfloat16_pays
 from vfib_common.guard import FastPath, current_guard, guarding
 
 BFLOAT16_CAPTIONS = FastPath("bfloat16 for the vision-language model", "float32", 0.15)
 CAPTION_TREES = FastPath("captions read as a tree", "one caption at a time", 0.002)
-"""Both tolerances are in log-probability for each token. In bfloat16 the first holds for trees too."""
+CLIP_BATCHES = FastPath("clips read in batches", "one clip at a time", 0.002)
+"""The tolerances are in log-probability for each token. In bfloat16 the first holds for the others too."""
+TOKENS_AT_ONCE = {"cpu": 512, "cuda": 16_384}
+"""In one pass, until memory runs out. A CPU is no faster with more."""
+
+_Result = TypeVar("_Result")
 
 
 class Captioner:
     is_frozen = True
-    """Then the last clip's reading is kept, so that another question about it costs only its own words."""
+    """Then the reading of a single clip is kept, so that another question about it costs only its own words."""
 
     def __init__(self, config: VisionLanguageConfig) -> None:
         self._config = config
         processor, self.empty_model = outline_chat_model(config)
-        self.tokenizer, self._prompts = processor.tokenizer, ChatPrompts(processor, self.empty_model.config, config)
+        self.tokenizer, self.prompts = processor.tokenizer, ChatPrompts(processor, self.empty_model.config, config)
         self._model: Any = None
-        self._device = torch.device("cpu")
+        self._device, self._halvings = torch.device("cpu"), 0
         self._last: tuple[object, dict[bool, Viewing]] = None, {}
 
     @property
@@ -51,61 +57,136 @@ class Captioner:
         gc.collect()
         torch.cuda.empty_cache()
 
-    def read_clip(
-        self, pictures: Shown, dialogue: str, device: torch.device, *, for_questions: bool = False
-    ) -> Viewing:
-        """Read a clip and what is said in it. This is the slow part. Without pictures, it reads only text.
+    @property
+    def most_tokens(self) -> int:
+        return TOKENS_AT_ONCE[self._device.type] >> self._halvings
 
-        `for_questions`, it stops short of the request for a caption.
+    def tokens_to_read(self, texts: Sequence[str]) -> int:
+        """At most about this many, for one clip and these texts about it."""
+        return TOKENS_OF_A_PICTURE * self._config.frames + sum(map(len, texts)) // 3
+
+    def halve_batches(self) -> bool:
+        """For when memory has run out. False if they can get no smaller."""
+        self._halvings, self._last = self._halvings + 1, (None, {})
+        return self.most_tokens > 0
+
+    def for_each_batch(
+        self,
+        clips: Iterable[SeenClip],
+        device: torch.device,
+        work: Callable[[Viewing, slice], _Result],
+        *,
+        for_questions: bool = False,
+    ) -> list[_Result]:
+        """Read the clips, and call `work` with each batch and its place among them. Reading is the slow part.
+
+        If memory runs out, `work` is called again with fewer clips. `for_questions`, the prompts stop short of the
+        request for a caption.
         """
         if device != self._device:
             self.unload()
-            self._device = device
-        with guarding(current_guard()) as guard:
-            in_bfloat16 = self.model.dtype == torch.bfloat16
-            if in_bfloat16 and not guard.trusts(BFLOAT16_CAPTIONS, lambda: self._error_of_bfloat16(pictures, dialogue)):
-                self.unload()
-                in_bfloat16 = False
-            viewing = self._read_once(pictures, dialogue, for_questions=for_questions)
-        trees = CAPTION_TREES._replace(tolerance=BFLOAT16_CAPTIONS.tolerance) if in_bfloat16 else CAPTION_TREES
-        viewing.in_trees = viewing.can_read_trees and guard.trusts(trees, viewing.error_of_trees)
+            self._device, self._halvings = device, 0
+        results: list[_Result] = []
+        waiting: list[Prompt] = []
+        unread, done = (self.prompts.of(clip, for_questions=for_questions) for clip in clips), 0
+        with guarding(current_guard()):
+            while count := self._next_batch(waiting, unread):
+                try:
+                    viewing = self._checked_viewing(waiting[:count], for_questions=for_questions)
+                    results.append(work(viewing, slice(done, done + count)))
+                except torch.OutOfMemoryError:
+                    if not self.halve_batches():
+                        raise
+                else:
+                    done, waiting = done + count, waiting[count:]
+                viewing = None  # type: ignore[assignment]  # frees its memory for the next
+        return results
+
+    def read_clip(self, clip: SeenClip, device: torch.device) -> Viewing:
+        return self.for_each_batch([clip], device, lambda viewing, _: viewing)[0]
+
+    def _next_batch(self, waiting: list[Prompt], unread: Iterable[Prompt]) -> int:
+        """How many of the first `waiting` prompts to read together. This adds to them from the `unread`."""
+        count, longest = 0, 0
+        while len(waiting) > count or _take_one(unread, waiting):
+            longest = max(longest, len(waiting[count]))
+            if count and not ((count + 1) * longest <= self.most_tokens and waiting[count].joins(waiting[0])):
+                break
+            count += 1
+        if count:
+            self._settle_precision(waiting[0])
+        return count if count < 2 or self._trusts_batches(waiting[:2]) else 1
+
+    def _settle_precision(self, prompt: Prompt) -> None:
+        @torch.no_grad()
+        def error() -> float:
+            results = []
+            for precision in (nullcontext(), ComputingInFloat32()):
+                with precision:
+                    results.append(self._read([prompt]).probe(in_trees=False))
+            return float(np.abs(results[0] - results[1]).max())
+
+        if self.model.dtype == torch.bfloat16 and not current_guard().trusts(BFLOAT16_CAPTIONS, error):
+            self.unload()
+
+    def _trusts(self, path: FastPath, measure: Callable[[], float]) -> bool:
+        if self.model.dtype == torch.bfloat16:
+            path = path._replace(tolerance=BFLOAT16_CAPTIONS.tolerance)
+        return current_guard().trusts(path, torch.no_grad()(measure))
+
+    def _trusts_batches(self, pair: Sequence[Prompt]) -> bool:
+        def error() -> float:
+            together = self._read(pair).probe(1, in_trees=True)
+            return float(np.abs(together - self._read(pair[1:]).probe(in_trees=False)).max())
+
+        return sees_everything(self.model) and self._trusts(CLIP_BATCHES, error)
+
+    def _checked_viewing(self, prompts: Sequence[Prompt], *, for_questions: bool) -> Viewing:
+        if len(prompts) > 1:
+            return self._read(prompts)
+        read = partial(self._read, prompts)
+        viewing = self._kept(prompts[0].clip, read, for_questions=for_questions) if self.is_frozen else read()
+        viewing.in_trees = viewing.can_read_trees and self._trusts(CAPTION_TREES, viewing.error_of_trees)
         return viewing
 
-    def converse(self, pictures: Shown, dialogue: str, device: torch.device) -> Conversation:
-        """Read a clip once, for any number of questions."""
-        return Conversation(self.read_clip(pictures, dialogue, device, for_questions=True), self._prompts.ending)
-
-    @torch.no_grad()
-    def _error_of_bfloat16(self, pictures: Shown, dialogue: str) -> float:
-        results = []
-        for precision in (nullcontext(), ComputingInFloat32()):
-            with precision:
-                results.append(self._read(pictures, dialogue).probe(in_trees=False))
-        return float(np.abs(results[0] - results[1]).max())
-
-    def _read_once(self, pictures: Shown, dialogue: str, *, for_questions: bool) -> Viewing:
-        if isinstance(pictures, Tensor) or not self.is_frozen:  # stored tokens are quick to read
-            return self._read(pictures, dialogue, for_questions=for_questions)
-        shown = (
-            dialogue,
-            [(each.pixels.shape, sha256(each.pixels.tobytes()).digest(), each.seconds) for each in pictures],
-        )
+    def _kept(self, clip: SeenClip, read: Callable[[], Viewing], *, for_questions: bool) -> Viewing:
+        frames = [(clip.shown.cpu().numpy(), 0)] if isinstance(clip.shown, Tensor) else clip.shown
+        shown = clip[1:], [(values.shape, sha256(values.tobytes()).digest(), time) for values, time in frames]
         if shown != self._last[0]:
             self._last = shown, {}
         if for_questions not in (kept := self._last[1]):
-            kept[for_questions] = self._read(pictures, dialogue, for_questions=for_questions)
+            kept[for_questions] = read()
         return kept[for_questions]
 
-    def _read(self, pictures: Shown, dialogue: str, *, for_questions: bool = False) -> Viewing:
-        prompt, inputs = self._prompts.inputs(pictures, dialogue, self.model.device, self.model.dtype)
-        inputs = self._prompts.before_request(inputs) if for_questions else inputs
-        if hasattr(self.model.base_model, "rope_deltas"):
-            self.model.base_model.rope_deltas = None  # or a prompt without pictures would keep the last clip's
+    def _read(self, prompts: Sequence[Prompt]) -> Viewing:
+        model = self.model
+        inputs = self.prompts.joined(prompts, model.device, model.dtype)
+        if hasattr(model.base_model, "rope_deltas"):
+            model.base_model.rope_deltas = None  # or a prompt without pictures would keep the last clip's
         try:
-            output = self.model(**inputs, use_cache=True, logits_to_keep=1)
+            with scoring_only(model, [(0, 0)]):
+                output = model(**inputs, use_cache=True)
         except (AttributeError, TypeError):
-            if not (isinstance(pictures, Tensor) and self._prompts.tokens_as_list):
+            if not ("mm_encoder_outputs" in inputs and self.prompts.tokens_as_list):
                 raise
-            self._prompts.tokens_as_list = False  # only trying tells
-            return self._read(pictures, dialogue, for_questions=for_questions)
-        return Viewing(self.model, self.tokenizer, output, prompt)
+            self.prompts.tokens_as_list = False  # only trying tells
+            return self._read(prompts)
+        # Qwen's models give a picture fewer positions than tokens, and note the difference.
+        deltas = getattr(model.base_model, "rope_deltas", None)
+        shifts = [0] * len(prompts) if deltas is None else deltas.flatten().tolist()
+        return Viewing(
+            model,
+            self.tokenizer,
+            cache=next(value for value in output.values() if hasattr(value, "get_seq_length")),
+            is_real_BL=is_within([len(prompt) - 1 for prompt in prompts], model.device),
+            last_tokens=[prompt.last_token for prompt in prompts],
+            last_positions=[len(prompt) - 1 + int(shift) for prompt, shift in zip(prompts, shifts, strict=True)],
+            gap=self.prompts.gap,
+            most_tokens=self.most_tokens,
+        )
+
+
+def _take_one(source: Iterable[Prompt], target: list[Prompt]) -> bool:
+    if (prompt := next(iter(source), None)) is not None:
+        target.append(prompt)
+    return prompt is not None

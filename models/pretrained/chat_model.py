@@ -17,7 +17,7 @@ from vfib_common.hub_loading import CHAT_MODEL, build_model, load_chat_processor
 
 _SHARE_FOR_WEIGHTS = 0.85
 """Of a GPU's free memory. The rest is for the activations."""
-_TOKENS_OF_A_PICTURE = 128
+TOKENS_OF_A_PICTURE = 128
 _TOKENS_OF_SENTENCES = 256
 
 
@@ -80,7 +80,7 @@ def _training_bytes(config: VisionLanguageConfig, model: Any, number_size: int) 
     """A rough count of what the backward pass keeps of one clip: each layer's activations, and the scores."""
     text = model.config.get_text_config()
     in_a_layer = 10 * text.hidden_size + 4 * getattr(text, "intermediate_size", 4 * text.hidden_size)
-    tokens = _TOKENS_OF_A_PICTURE * config.frames + _TOKENS_OF_SENTENCES
+    tokens = TOKENS_OF_A_PICTURE * config.frames + _TOKENS_OF_SENTENCES
     return tokens * text.num_hidden_layers * in_a_layer * number_size + _TOKENS_OF_SENTENCES * text.vocab_size * 12
 
 

@@ -1,8 +1,9 @@
 """The request for a caption, as a vision-language model's inputs: with pictures, their stored tokens, or neither."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,41 +21,90 @@ _TICKS_A_SECOND = 10.0
 """A processor learns a frame's time from its number in a video of some rate."""
 
 
+class SeenClip(NamedTuple):
+    shown: Shown = ()
+    """Without pictures, the model reads only text."""
+    dialogue: str = ""
+    seconds: tuple[float, ...] = ()
+    """The times of stored tokens. Without them, those are shown as pictures and never as a video."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """For one clip, on the CPU."""
+
+    clip: SeenClip
+    text: str
+    by_token: dict[str, Tensor]
+    """The model's arguments that have a value for each token, (1, L)."""
+    of_pictures: dict[str, Tensor]
+
+    def __len__(self) -> int:
+        return self.by_token["input_ids"].shape[1]
+
+    @property
+    def last_token(self) -> int:
+        return int(self.by_token["input_ids"][0, -1])
+
+    def joins(self, other: "Prompt") -> bool:
+        """Whether the two can share a batch."""
+        shapes = [{name: value.shape[1:] for name, value in each.of_pictures.items()} for each in (self, other)]
+        return shapes[0] == shapes[1] and bool(len(self.clip.shown)) == bool(len(other.clip.shown))
+
+
 class ChatPrompts:
     def __init__(self, processor: Any, model_config: Any, config: VisionLanguageConfig) -> None:
         self._processor, self._model_config, self._config = processor, model_config, config
         self.tokens_as_list = True
         """Some models take a tensor for each picture, and others one for all."""
-        self._without_pixels = lru_cache(8)(self._make_without_pixels)
+        self._without_pixels = lru_cache(256)(self._make_without_pixels)
 
-    def inputs(
-        self, shown: Shown, dialogue: str, device: torch.device, dtype: torch.dtype
-    ) -> tuple[str, dict[str, Any]]:
-        """The prompt as text, and the arguments of the model."""
-        if len(shown) and not isinstance(shown, Tensor):
-            pictures, seconds = zip(*shown, strict=True)
-            prompt, inputs = self._make(np.array(pictures), dialogue, seconds)
-            return prompt, dict(inputs.to(device, dtype))
-        prompt, inputs = self._without_pixels(len(shown), dialogue)
-        inputs = {name: value.to(device) for name, value in inputs.items()}
-        if isinstance(shown, Tensor) and len(shown):
-            inputs["mm_encoder_outputs"] = {
-                "image": self._as_tower_output(shown.to(device, dtype), inputs["input_ids"])
-            }
-        return prompt, inputs
+    def of(self, clip: SeenClip, *, for_questions: bool = False) -> Prompt:
+        """`for_questions`, it lacks the tokens of the request and the ending."""
+        if len(clip.shown) and not isinstance(clip.shown, Tensor):
+            pictures, seconds = zip(*clip.shown, strict=True)
+            text, inputs = self._make(np.array(pictures), clip.dialogue, seconds)
+        else:
+            is_video = len(clip.seconds) > 1 and self._config.as_video and self._video_is_made_of_pictures
+            text, inputs = self._without_pixels(len(clip.shown), clip.dialogue, clip.seconds if is_video else ())
+        shape = inputs["input_ids"].shape
+        end = shape[1] - (self._tokens_of_request if for_questions else 0)
+        by_token = {name: value[:, :end] for name, value in inputs.items() if value.shape == shape}
+        return Prompt(clip, text, by_token, {name: value for name, value in inputs.items() if name not in by_token})
 
-    @property
+    def joined(self, prompts: Sequence[Prompt], device: torch.device, dtype: torch.dtype) -> dict[str, Any]:
+        """The model's arguments for all but the last token of each. A shorter one is padded with that token."""
+        places_L = torch.arange(max(map(len, prompts)) - 1)
+        rows = [
+            {name: value[:, places_L.clamp(max=len(each) - 1)] for name, value in each.by_token.items()}
+            | each.of_pictures
+            for each in prompts
+        ]
+        joined = {name: torch.cat([row[name] for row in rows]) for name in rows[0]}
+        inputs: dict[str, Any] = {
+            name: value.to(device, dtype if value.is_floating_point() else None) for name, value in joined.items()
+        }
+        if stored := [
+            each.clip.shown for each in prompts if isinstance(each.clip.shown, Tensor) and len(each.clip.shown)
+        ]:
+            tokens = torch.cat(stored).to(device, dtype)
+            inputs["mm_encoder_outputs"] = {"image": self._as_tower_output(tokens, joined["input_ids"])}
+        return inputs
+
+    @cached_property
     def ending(self) -> str:
         """What follows the request: the end of the user's turn, and the start of the model's."""
         return self._without_pixels(0, "")[0].rpartition(self._config.request.strip())[2]
 
-    def before_request(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """The same arguments, without the tokens of the request and the ending."""
-        tokenizer, shape = self._processor.tokenizer, inputs["input_ids"].shape
-        count = len(tokenizer(self._config.request.strip() + self.ending, add_special_tokens=False).input_ids)
-        return {
-            name: value[:, :-count] if getattr(value, "shape", ()) == shape else value for name, value in inputs.items()
-        }
+    @property
+    def gap(self) -> str:
+        """What the model writes before its first word."""
+        return "" if self.ending[-1:].isspace() else " "
+
+    @cached_property
+    def _tokens_of_request(self) -> int:
+        text = self._config.request.strip() + self.ending
+        return len(self._processor.tokenizer(text, add_special_tokens=False).input_ids)
 
     def _make(self, pictures: np.ndarray, dialogue: str, seconds: Sequence[float] = ()) -> tuple[str, Any]:
         tokenizer = self._processor.tokenizer
@@ -73,7 +123,7 @@ class ChatPrompts:
         return f"{prompt}\n</think>\n\n" if prompt.rstrip().endswith("<think>") else prompt
 
     def _places_of(self, pictures: np.ndarray, seconds: Sequence[float]) -> tuple[list[dict[str, str]], dict[str, Any]]:
-        """The pictures' places in the chat, and the processor's arguments for them. Stored tokens have no `seconds`."""
+        """The pictures' places in the chat, and the processor's arguments for them."""
         images = {"images": [list(pictures)]} if len(pictures) else {}
         if len(seconds) <= 1:
             return [{"type": "image"}] * len(pictures), images
@@ -92,10 +142,33 @@ class ChatPrompts:
         token = getattr(self._processor, "video_processor", None) and getattr(self._processor, "video_token", None)
         return bool(token) and str(token) in self._as_chat([{"type": "video"}])
 
-    def _make_without_pixels(self, count: int, dialogue: str) -> tuple[str, dict[str, Tensor]]:
+    @cached_property
+    def _video_is_made_of_pictures(self) -> bool:
+        """As for SmolVLM, whose frames get the very tokens that they would as pictures."""
+        if not self._takes_videos:
+            return False
+        prompts = (self._without_pixels(2, "", seconds)[1]["input_ids"] for seconds in ((), (0.0, 1.0)))
+        return len({int((tokens == self._model_config.image_token_id).sum()) for tokens in prompts}) == 1
+
+    def _make_without_pixels(
+        self, count: int, dialogue: str, seconds: tuple[float, ...] = ()
+    ) -> tuple[str, dict[str, Tensor]]:
         """All key frames have one size, so black ones leave the same room for their tokens."""
-        prompt, inputs = self._make(np.zeros((count, *_KEY_FRAME), np.uint8), dialogue)
-        return prompt, {name: value for name, value in inputs.items() if not name.startswith("pixel_")}
+        prompt, inputs = self._make(np.zeros((count, *_KEY_FRAME), np.uint8), dialogue, seconds)
+        inputs = {name: value for name, value in inputs.items() if not name.startswith("pixel_")}
+        return prompt, self._with_room_as_alone(inputs, count) if count > 1 and not seconds else inputs
+
+    def _with_room_as_alone(self, inputs: dict[str, Tensor], count: int) -> dict[str, Tensor]:
+        """The tower has read each picture alone. LLaVA-OneVision would give one of several fewer tokens."""
+        tokens_L, picture = inputs["input_ids"][0], self._model_config.image_token_id
+        alone = int((self._without_pixels(1, "")[1]["input_ids"] == picture).sum())
+        places_N = (tokens_L == picture).nonzero()[:, 0]
+        repeats_L = torch.ones_like(tokens_L)
+        repeats_L[places_N[:: len(places_N) // count]] += alone - len(places_N) // count
+        return {
+            name: value.repeat_interleave(repeats_L, 1) if value.shape == (1, len(tokens_L)) else value
+            for name, value in inputs.items()
+        }
 
     def _as_tower_output(self, stored: Tensor, prompt_tokens: Tensor) -> Any:
         """Undoes what `extractors.backbones.vision_tower` does to store them."""

@@ -1,9 +1,10 @@
-"""A vision-language model's state after it has read one clip, and how likely it then finds captions."""
+"""A vision-language model's state after it has read a batch of clips, and how likely it then finds texts."""
 
 import copy
 import inspect
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,133 +12,170 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-Tokens = tuple[int, ...]
+from models.pretrained.trees import Text, Tokens, Tree, ancestors, grow_trees, in_passes, padded
 
-_TOKENS_AT_ONCE = 512
-"""Each has a score for every token of the vocabulary, which is what takes the memory."""
-_NO_WINDOW = 1 << 30
+_NODES_IN_A_TREE = 512
+"""Attention within a tree grows with the square of this."""
 _MASKED_LAYERS = {"full_attention", "sliding_attention"}
 """Any other kind of layer, such as a recurrent one, would let a token see the other branches of a tree."""
 _PROBE = ("A red circle moves to the left.", "A blue square moves up.")
 
 
+@dataclass
 class Viewing:
-    """The model's state after one clip, from which any number of captions go on.
+    """The model's state after some prompts, from each of which any number of texts go on.
 
-    Captions that begin alike share those tokens: they are read in one pass as a tree, in which a token sees only the
-    clip and its own ancestors. A model for which that goes wrong, such as a recurrent one, reads them one by one.
+    Texts that begin alike are read in one pass as a tree, in which a token sees only its prompt and its own ancestors.
+    A model for which that goes wrong, such as a recurrent one, has one prompt, and reads its texts one by one.
     """
 
-    def __init__(self, model: Any, tokenizer: Any, output: Any, prompt: str) -> None:
-        """`output` is what the model gave for the prompt."""
-        self._model, self.tokenizer, self.gap = model, tokenizer, "" if prompt[-1].isspace() else " "
-        # transformers renamed it within version 5.
-        self._cache_name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-        self._cache = next(value for value in output.values() if hasattr(value, "get_seq_length"))
-        self._first_V = output.logits[0, -1].float().log_softmax(0)
-        # Qwen's models give a picture fewer positions than tokens, and note the difference.
-        shift = getattr(self._model.base_model, "rope_deltas", None)
-        self._first_position = self._cache.get_seq_length() + (0 if shift is None else int(shift))
-        self.in_trees = True
-        # A layer with a sliding window forgets what lies before it, which one mask for all the layers cannot say.
-        windows = [getattr(layer, "sliding_window", None) for layer in getattr(self._cache, "layers", ())]
-        rooms = [window - self._cache.get_seq_length() for window in windows if window]
-        self._room = min(rooms, default=_NO_WINDOW)
-        """How many tokens can follow the prompt before a window begins to slide."""
-        kinds = getattr(model.config.get_text_config(), "layer_types", None) or ()
-        self._obeys_masks = _MASKED_LAYERS.issuperset(kinds)
+    model: Any
+    tokenizer: Any
+    cache: Any
+    """Of each prompt but for its last token, padded on the right."""
+    is_real_BL: Tensor
+    """Which places of the cache are no padding."""
+    last_tokens: Sequence[int]
+    last_positions: Sequence[int]
+    gap: str
+    """What stands between a prompt and the first word."""
+    most_tokens: int = _NODES_IN_A_TREE
+    """In one pass."""
+    in_trees: bool = True
 
     @property
     def can_read_trees(self) -> bool:
-        return self._obeys_masks and sum(map(len, self.tokenise(_PROBE))) <= self._room
+        return obeys_masks(self.model) and sum(map(len, self.tokenise(_PROBE))) < self._room
+
+    @property
+    def _room(self) -> int:
+        """A layer with a sliding window forgets what lies before it, which one mask for all the layers cannot say."""
+        windows = filter(None, (getattr(layer, "sliding_window", None) for layer in getattr(self.cache, "layers", ())))
+        return min([_NODES_IN_A_TREE, self.most_tokens, *(window - self.is_real_BL.shape[1] for window in windows)])
 
     def tokenise(self, captions: Sequence[str]) -> list[Tokens]:
         """A user's own "<image>" is text."""
-        texts = [self.gap + caption for caption in captions]
+        texts = [self.gap + caption if caption else "" for caption in captions]
         return list(map(tuple, self.tokenizer(texts, add_special_tokens=False, split_special_tokens=True).input_ids))
-
-    @torch.no_grad()
-    def followed_by(self, tokens: Sequence[int], text: str) -> "Viewing":
-        """The model's state once it has also read these tokens, which spell the `text`."""
-        inputs = {
-            "input_ids": torch.tensor([tokens], device=self._first_V.device),
-            self._cache_name: _copy_of(self._cache),
-        }
-        longer = Viewing(self._model, self.tokenizer, self._model(**inputs, use_cache=True, logits_to_keep=1), text)
-        longer.in_trees = self.in_trees and longer.can_read_trees
-        return longer
 
     def spell(self, tokens: Tokens) -> str:
         return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
 
+    def totals(self, texts: Sequence[Text], starts: Sequence[int] = ()) -> Tensor:
+        """The log-probability of each text, or of its tokens from its `starts` on. Gradients flow through it."""
+        wanted: dict[Text, list[int]] = {}
+        for row, (prompt, tokens) in enumerate(texts):
+            wanted.setdefault(Text(prompt, tokens[:-1]), []).append(row)
+        totals_B = torch.zeros(len(texts), dtype=torch.float64, device=self.model.device)
+        for trees in self._passes(wanted):
+            places: dict[tuple[int, int], int] = {}
+            scored = [
+                (row, places.setdefault((number, node), len(places)), token)
+                for number, tree in enumerate(trees)
+                for tokens, path in tree.paths.items()
+                for row in wanted[Text(tree.prompt, tokens)]
+                for node, token in list(zip(path, texts[row].tokens, strict=True))[starts[row] if starts else 0 :]
+            ]
+            rows_N, places_N, tokens_N = torch.tensor(scored, device=totals_B.device).T
+            next_PV = self._read(trees, list(places))[0].to(totals_B.device)
+            totals_B = totals_B.index_add(0, rows_N, next_PV[places_N, tokens_N].double())
+        return totals_B.float()
+
     @torch.no_grad()
-    def log_probabilities(self, captions: Sequence[str]) -> list[float]:
-        """Of each whole caption."""
-        return self.totals(captions).tolist() if captions else []
-
-    def totals(self, captions: Sequence[str]) -> Tensor:
-        """`log_probabilities` as a tensor, through which gradients flow."""
-        rows = self.tokenise(captions)
-        totals: dict[Tokens, Tensor] = {}
-        for group in self._groups(rows):
-            places, next_NV = self._read([row[:-1] for row in group])
-            before = [places[row[:length]] for row in group for length in range(len(row))]
-            each_token = next_NV[before, [token for row in group for token in row]]
-            totals |= zip(group, map(torch.sum, each_token.split(list(map(len, group)))), strict=True)
-        return torch.stack([totals[row] for row in rows])
+    def log_probabilities(self, captions: Sequence[str], prompt: int = 0) -> list[float]:
+        """Of whole captions."""
+        return self.totals([Text(prompt, tokens) for tokens in self.tokenise(captions)]).tolist()
 
     @torch.no_grad()
-    def next_tokens(self, beginnings: Sequence[Tokens]) -> Tensor:
-        """The log-probability of each token after each beginning, (beginnings, V)."""
-        found: dict[Tokens, Tensor] = {}
-        for group in self._groups(beginnings):
-            places, next_NV = self._read(group)
-            found |= {row: next_NV[places[row]].cpu() for row in group}
-        return torch.stack([found[row] for row in beginnings])
+    def next_tokens(self, texts: Sequence[Text]) -> Tensor:
+        """The log-probability of each token after each text, (texts, V), on the model's device."""
+        rows: dict[Text, int] = {}
+        parts = []
+        for trees in self._passes(texts):
+            ends = [(at, tree, tokens) for at, tree in enumerate(trees) for tokens in tree.paths]
+            rows |= {Text(tree.prompt, tokens): len(rows) + at for at, (_, tree, tokens) in enumerate(ends)}
+            parts.append(self._read(trees, [(at, tree.paths[tokens][-1]) for at, tree, tokens in ends])[0])
+        return torch.cat(parts)[[rows[text] for text in texts]]
 
-    def probe(self, *, in_trees: bool) -> np.ndarray:
+    def followed_by(self, texts: Sequence[Text]) -> Iterator[tuple[list[int], "Viewing"]]:
+        """Viewings whose prompts go on with these texts, each with the numbers of the texts that it has."""
+        chains = [grow_trees([Text(prompt, tokens[:-1])], self.last_tokens, 0)[0] for prompt, tokens in texts]
+        numbers = {id(chain): number for number, chain in enumerate(chains)}
+        for trees in self._batches_of(chains):
+            own, prompts = [numbers[id(tree)] for tree in trees], [tree.prompt for tree in trees]
+            is_new_BN = is_within([len(tree) for tree in trees], self.is_real_BL.device)
+            with torch.no_grad():
+                cache = self._read(trees, [(0, 0)])[1]
+            longer = replace(
+                self,
+                cache=cache,
+                is_real_BL=torch.cat([self.is_real_BL[prompts], is_new_BN], 1),
+                last_tokens=[texts[number].tokens[-1] for number in own],
+                last_positions=[self.last_positions[tree.prompt] + len(tree) for tree in trees],
+            )
+            longer.in_trees = self.in_trees and longer.can_read_trees
+            yield own, longer
+
+    def probe(self, prompt: int = 0, *, in_trees: bool) -> np.ndarray:
         """The mean log-probability of a token in each of a few fixed captions."""
-        before, self.in_trees = self.in_trees, in_trees
-        try:
-            return np.array(self.log_probabilities(_PROBE)) / list(map(len, self.tokenise(_PROBE)))
-        finally:
-            self.in_trees = before
+        totals = replace(self, in_trees=in_trees).log_probabilities(_PROBE, prompt)
+        return np.array(totals) / list(map(len, self.tokenise(_PROBE)))
 
     def error_of_trees(self) -> float:
         """Raises for a model that takes no mask of a tree's shape."""
         return float(np.abs(self.probe(in_trees=True) - self.probe(in_trees=False)).max())
 
-    def _groups(self, rows: Sequence[Tokens]) -> Iterator[list[Tokens]]:
-        """Those that are read in one pass."""
-        group: list[Tokens] = []
-        nodes: set[Tokens] = set()
-        for row in sorted(set(rows)):
-            if group and not (self.in_trees and len(nodes | _beginnings(row)) <= min(_TOKENS_AT_ONCE, self._room)):
-                yield group
-                group, nodes = [], set()
-            group.append(row)
-            nodes |= _beginnings(row)
-        yield from [group] if group else []
+    def _passes(self, texts: Iterable[Text]) -> Iterator[list[Tree]]:
+        return self._batches_of(grow_trees(texts, self.last_tokens, self._room if self.in_trees else 0))
 
-    def _read(self, rows: Sequence[Tokens]) -> tuple[dict[Tokens, int], Tensor]:
-        """Numbers for all beginnings of the rows, the empty one too, and the next token's log-probabilities (N, V)."""
-        nodes, device = sorted(set().union(*map(_beginnings, rows))), self._first_V.device
-        places = {node: at for at, node in enumerate([(), *nodes])}
-        if not nodes:
-            return places, self._first_V[None]
-        inputs = {"input_ids": torch.tensor([[node[-1] for node in nodes]], device=device)}
-        if len(nodes) > len(max(nodes, key=len)):  # it branches
-            hidden_NN = torch.full((len(places), len(places)), -torch.inf).fill_diagonal_(0)
-            for node in nodes:  # in sorted order, a node comes after its parent
-                hidden_NN[places[node], : places[node]] = hidden_NN[places[node[:-1]], : places[node]]
-            mask = torch.cat([torch.zeros(len(nodes), self._cache.get_seq_length()), hidden_NN[1:, 1:]], 1)
-            positions = torch.tensor([[self._first_position + len(node) - 1 for node in nodes]])
-            inputs["attention_mask"] = mask[None, None].to(device, self._model.dtype)
-            inputs["position_ids"] = positions.to(device)
-        inputs[self._cache_name] = cache = _copy_of(self._cache)  # the model adds to it
-        with nullcontext() if self._obeys_masks else _saving_copies_of(cache):
-            logits_NV = self._model(**inputs, use_cache=True).logits[0]
-        return places, torch.cat([self._first_V[None], logits_NV.float().log_softmax(1)])
+    def _batches_of(self, trees: Sequence[Tree]) -> Iterator[list[Tree]]:
+        """Each tree needs a copy of its prompt's cache, so none counts as smaller than that."""
+        is_batched = self.in_trees and sees_everything(self.model)
+        return in_passes(trees, self.most_tokens if is_batched else 0, self.is_real_BL.shape[1])
+
+    def _read(self, trees: Sequence[Tree], places: Sequence[tuple[int, int]]) -> tuple[Tensor, Any]:
+        """The next token's log-probabilities (places, V), each place being a tree and a node, and the longer cache."""
+        device, prompts = self.model.device, [tree.prompt for tree in trees]
+        inputs, cache = {"input_ids": padded([tree.tokens for tree in trees], device)}, _copy_of(self.cache)
+        if is_batch := len(trees) > 1 or len(self.last_tokens) > 1:
+            cache.batch_select_indices(torch.tensor(prompts))
+        if self.in_trees and (is_batch or trees[0].branches or sees_everything(self.model)):
+            own_BNN = ancestors(trees, device)
+            sees_BNL = torch.cat([self.is_real_BL[prompts][:, None].expand(-1, own_BNN.shape[1], -1), own_BNN], 2)
+            inputs["attention_mask"] = torch.where(sees_BNL, 0.0, -torch.inf)[:, None].to(self.model.dtype)
+            positions = [[self.last_positions[tree.prompt] + depth for depth in tree.depths] for tree in trees]
+            inputs["position_ids"] = padded(positions, device)
+        # transformers renamed it within version 5.
+        inputs["cache" if "cache" in inspect.signature(self.model.forward).parameters else "past_key_values"] = cache
+        with scoring_only(self.model, places), nullcontext() if obeys_masks(self.model) else _saving_copies_of(cache):
+            return self.model(**inputs, use_cache=True).logits[0].float().log_softmax(1), cache
+
+
+def is_within(lengths: Sequence[int], device: torch.device) -> Tensor:
+    """(B, the longest): true up to each length."""
+    return torch.arange(max(lengths), device=device) < torch.tensor(lengths, device=device)[:, None]
+
+
+def obeys_masks(model: Any) -> bool:
+    return _MASKED_LAYERS.issuperset(getattr(model.config.get_text_config(), "layer_types", None) or ())
+
+
+def sees_everything(model: Any) -> bool:
+    """Whether every layer attends to all earlier tokens. Only then can a mask hide padding."""
+    config = model.config.get_text_config()
+    kinds = getattr(config, "layer_types", None)
+    return set(kinds) == {"full_attention"} if kinds else not getattr(config, "sliding_window", None)
+
+
+@contextmanager
+def scoring_only(model: Any, places: Sequence[tuple[int, int]]) -> Iterator[None]:
+    """The logits are (1, places, V), for these rows and columns of the input. All of them would fill the memory."""
+
+    def chosen(layer: object, inputs: tuple[Tensor]) -> Tensor:
+        return inputs[0][torch.tensor(places).unbind(1)][None]
+
+    with model.get_output_embeddings().register_forward_pre_hook(chosen):
+        yield
 
 
 def _tensors_in(cache: Any) -> list[Tensor]:
@@ -146,7 +184,7 @@ def _tensors_in(cache: Any) -> list[Tensor]:
 
 
 def _copy_of(cache: Any) -> Any:
-    """`deepcopy` alone refuses tensors that gradients flow through."""
+    """The model adds to a cache. `deepcopy` alone refuses tensors that gradients flow through."""
     return copy.deepcopy(cache, {id(each): each.clone() for each in _tensors_in(cache)})
 
 
@@ -158,7 +196,3 @@ def _saving_copies_of(cache: Any) -> AbstractContextManager[None]:
         return tensor.detach().clone() if tensor.untyped_storage().data_ptr() in places else tensor.detach()
 
     return torch.autograd.graph.saved_tensors_hooks(save, lambda tensor: tensor)
-
-
-def _beginnings(row: Tokens) -> set[Tokens]:
-    return {row[:length] for length in range(1, len(row) + 1)}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from extractors.streams import SPATIAL, Stream, stream_with_view
+from extractors.video.sampling import FLOW_CHANNELS_OF_PLACE
 from models.blueprint import Blueprint, PublishedModel
 from models.method_settings import MethodSettings, PublishedModelConfig
 from models.methods.variants import find_variant
@@ -20,7 +21,15 @@ def empty_blueprint(settings: Settings, recipes: Mapping[str, Recipe]) -> Bluepr
     `recipes` are by stream.
     """
     image_text = _image_text_model(settings, recipes)
-    blueprint = Blueprint(model=settings.model, words=(), answers=(), seed=settings.train.seed, image_text=image_text)
+    of_place = {view: FLOW_CHANNELS_OF_PLACE for each in recipes.values() if each.is_flow for view in each.stream.views}
+    blueprint = Blueprint(
+        model=settings.model,
+        words=(),
+        answers=(),
+        channels_of_place=of_place,
+        seed=settings.train.seed,
+        image_text=image_text,
+    )
     pinned = (hub.pin(group) if isinstance(group, PublishedModelConfig) else group for group in groups_of(settings))
     return blueprint.with_settings(*pinned)
 
@@ -28,6 +37,11 @@ def empty_blueprint(settings: Settings, recipes: Mapping[str, Recipe]) -> Bluepr
 def groups_of(settings: Settings) -> list[MethodSettings]:
     """The values of the variant's own settings."""
     return [settings.of_method(group) for group in find_variant(settings.model.variant).settings]
+
+
+def published_models(blueprint: Blueprint) -> list[PublishedModelConfig]:
+    groups = map(blueprint.settings_of, find_variant(blueprint.model.variant).settings)
+    return [group for group in groups if isinstance(group, PublishedModelConfig)]
 
 
 def key_values(blueprint: Blueprint) -> dict[str, Any]:

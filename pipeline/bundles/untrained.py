@@ -15,9 +15,6 @@ from pipeline.features.resolving import recipe_from_settings
 from pipeline.features.speech import SpeechModel
 from pipeline.progress import say
 
-_KEY_FRAMES = 4
-"""On a CPU each takes half a second, so the 20 that a method can read would be most of a call."""
-
 
 def untrained_settings(settings: Settings) -> Settings:
     """The user's settings under the preset `untrained`, with a variant that needs no training."""
@@ -28,8 +25,13 @@ def untrained_settings(settings: Settings) -> Settings:
             say(f"Not using the variant {name}, which needs training; {', '.join(untrained)} do not.")
         else:
             variant = name
-    settings = settings.vary(run={"preset": UNTRAINED}, model={"variant": variant})
-    return settings.with_defaults({"spatial": {"max_frames": _KEY_FRAMES}})
+    return settings.vary(run={"preset": UNTRAINED}, model={"variant": variant})
+
+
+def has_shipped_calibration(settings: Settings) -> bool:
+    """Whether these are the very models and weights for which the preset `untrained` has its temperature."""
+    preset = Settings.resolve(run={"preset": UNTRAINED})
+    return all(getattr(settings, name) == getattr(preset, name) for name in ("model", "lm", "vlm", "spatial"))
 
 
 def untrained_bundle(settings: Settings) -> tuple[Bundle, set[Name]]:
@@ -47,7 +49,10 @@ def untrained_bundle(settings: Settings) -> tuple[Bundle, set[Name]]:
     hears = settings.data.transcribe if any(variant.reads_context for variant in variants) else None
     bundle = Bundle(
         label=tree.name,
-        members=[StoredMember(empty_blueprint(member, recipes)) for member in members],
+        members=[
+            StoredMember(empty_blueprint(member, recipes), calibrated=has_shipped_calibration(member))
+            for member in members
+        ],
         tree=tree,
         mode="masking",
         recipes=recipes,

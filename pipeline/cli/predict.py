@@ -85,7 +85,7 @@ def run(options: argparse.Namespace, settings: Settings) -> None:
     if options.json:
         print(json.dumps(as_json_item(str(options.video), options.sentence, start, end, answers), indent=1))
         return None
-    print(filled(options.sentence, answers))
+    print(filled(options.sentence, answers) + "  (unsure)" * any(answer.unsure for answer in answers))
     for number, answer in enumerate(answers, start=1):
         print(f"\nblank {number}" if BLANK.search(options.sentence) else "")
         for word, probability in zip(answer.words, answer.probabilities, strict=True):

@@ -22,10 +22,11 @@ from pipeline.progress import say
 from pipeline.scoring.prediction_table import carried_names
 
 if TYPE_CHECKING:
-    from pipeline.inference.predictor import Predictor, Query
+    from pipeline.inference.predictor import Predictor
+    from pipeline.inference.queries import Query
 
 _ASKED_COLUMNS = ("video", "start", "end", "sentence")
-_COLUMNS = (*_ASKED_COLUMNS, "blank", "prediction", "probability", "top5", "error")
+_COLUMNS = (*_ASKED_COLUMNS, "blank", "prediction", "probability", "top5", "error", "unsure")
 
 
 class Row(NamedTuple):
@@ -38,7 +39,7 @@ class Row(NamedTuple):
 
 def of_manifest(manifest: Path, settings: Settings, *, is_flag: bool) -> list[Row]:
     """`is_flag` says that --data-videos was typed, and does not come from luigi.cfg."""
-    from pipeline.inference.predictor import Query
+    from pipeline.inference.queries import Query
 
     table, has_questions = timed_rows(manifest, settings.data.encoding, settings.data.renames)
     videos, asked = settings.data.videos, [asked_in(where, cells) for where, cells, _, _ in table]
@@ -74,7 +75,7 @@ def of_folder(folder: Path, sentence: str, start: float | None, end: float | Non
         raise PipelineError(f"{folder} holds no videos and no frames")
     if not _asks(sentence):
         raise PipelineError(f"{sentence!r} {NO_BLANK}")
-    from pipeline.inference.predictor import Query
+    from pipeline.inference.queries import Query
 
     if others := [name for name in tree.files if name not in names and f"{name.rpartition('/')[0]}/" not in names]:
         say(f"Not using {len(others):,} files that are not videos, such as {others[0]}.")
@@ -113,8 +114,9 @@ def _as_csv(items: Iterable[dict[str, Any]], carried: dict[str, str]) -> Iterato
     for at, item in enumerate(items):
         asked = [item[name] for name in _ASKED_COLUMNS]
         others = [item.get("columns", {}).get(name, "") for name in carried]
-        rows = [[*asked, "", "", "", "", item["error"], *others]] if "error" in item else []
+        rows = [[*asked, "", "", "", "", item["error"], "", *others]] if "error" in item else []
         for number, top in enumerate(item["blanks"], start=1):
             words = [guess["word"] for guess in top]
-            rows.append([*asked, number, words[0], top[0]["probability"], one_cell(words), "", *others])
+            unsure = int(item["unsure"][number - 1])
+            rows.append([*asked, number, words[0], top[0]["probability"], one_cell(words), "", unsure, *others])
         yield csv_text(() if at else [*_COLUMNS, *carried.values()], rows)

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def fill_track(options: argparse.Namespace, settings: Settings, choices: Sequence[str]) -> None:
-    from pipeline.inference.predictor import Query
+    from pipeline.inference.queries import Query
 
     path, least = options.video, options.min_probability
     _check_options(options)

@@ -10,8 +10,19 @@ UNTRAINED = "untrained"
 
 _RESNET18 = {"backbone": "timm/resnet18.a1_in1k", "size": 224}
 _SIGLIP = {"backbone": "hf/google/siglip-base-patch16-224"}
-_SIGLIP_2 = {"backbone": "hf/google/siglip2-base-patch16-224"}
+_SIGLIP_2: dict[str, Any] = {"backbone": "hf/google/siglip2-base-patch16-224"}
 _SMALL_MODEL = {"embedding_size": 64, "hidden_size": 96, "joint_size": 128, "attention_size": 64}
+_FOUR_FRAMES = _SIGLIP_2 | {"max_frames": 4}
+"""On a CPU each takes half a second, so the 20 that a method can read would be most of the work."""
+_PLAIN_CAPTION = "What is the main action in this video? Answer with one simple sentence."
+_BEST: Values = {
+    "spatial": _FOUR_FRAMES,
+    "temporal": {"backbone": "flow"},
+    "model": {"variant": "cascade(grounded,vlm-lora)", "evidence_weight": 0.45},
+    "cascade": {"candidates": 6},
+    "lm": {"dropout": False},
+    "vlm": {"frames": 2, "new_words": True},
+}
 
 PRESETS: dict[str, Values] = {
     "demo": {
@@ -44,19 +55,19 @@ PRESETS: dict[str, Values] = {
         "model": {"variant": "grounded"},
         "lm": {"dropout": False},
     },
-    "best": {
-        "spatial": _SIGLIP_2,
-        "temporal": _SIGLIP_2,
-        "model": {"variant": "cascade(grounded,vlm-lora)", "evidence_weight": 0.45},
-        "cascade": {"candidates": 5},
-        "lm": {"dropout": False},
+    "best": _BEST,
+    "large": _BEST
+    | {
+        "spatial": {"backbone": "hf/google/siglip2-large-patch16-256", "max_frames": 8},
+        "lm": {"model": "FacebookAI/roberta-large", "dropout": False},
+        "vlm": _BEST["vlm"] | {"model": "HuggingFaceTB/SmolVLM2-2.2B-Instruct", "frames": 4},
     },
     UNTRAINED: {
-        "spatial": _SIGLIP_2,
+        "spatial": _FOUR_FRAMES,
         "temporal": _SIGLIP_2,
         "model": {"variant": "vlm", "evidence_weight": 1.0},
         "lm": {"preamble": "A man is talking to a woman. A person is showing a dish. A girl is singing."},
-        "vlm": {"weight": 1.75, "candidates": 5},
+        "vlm": {"frames": 2, "request": _PLAIN_CAPTION, "candidates": 5, "weight": 1.6, "temperature": 3.3},
     },
     "motion": {
         "spatial": _RESNET18,
@@ -85,5 +96,8 @@ LANGUAGE_MODEL_RECIPE: Values = {
 }
 """Takes the place of the preset's recipe for the variants with a language model."""
 
-OVER_RECIPES: dict[str, Values] = {"best": {"train": {"epochs": 1}}}
+OVER_RECIPES: dict[str, Values] = {name: {"train": {"epochs": 1}} for name in ("best", "large")}
 """By preset, the settings that also take the place of a method's own recipe."""
+
+OPTIONAL_STREAMS = {"best": ("temporal",), "large": ("temporal",)}
+"""By preset, the streams that a method reads if it can, as if the user had named their backbones."""

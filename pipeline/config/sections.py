@@ -36,9 +36,9 @@ class RunConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings
     """A name for this run, which `vfib` commands take as --run. It passes to the last run that was given it."""
     cachedir: Path | None = None
     """Where the stages' outputs go; several work folders may share it. Unset: WORKDIR/cache."""
-    preset: Literal["demo", "paper", "authors", "cpu", "grounded", "best", "untrained", "modern", "motion"] | None = (
-        None
-    )
+    preset: (
+        Literal["demo", "paper", "authors", "cpu", "grounded", "best", "large", "untrained", "modern", "motion"] | None
+    ) = None
     """A set of defaults. Unset: demo when no data is named, and paper otherwise."""
     device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """auto, cpu, cuda, cuda:N or mps."""

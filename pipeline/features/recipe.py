@@ -124,6 +124,7 @@ class Recipe:
         fields, own = settable(self.stream.name).keys(), {}
         if self.backbone:
             own = self.backbone.model_dump(include=fields & self.backbone.model_fields_set - {"features_rate"})
+            own |= {"max_frames": self.backbone.picture_limit} if "max_frames" in fields else {}
             own = {key: value for key, value in own.items() if key != "backbone" or not self.backbone.is_user_code}
         own |= dict.fromkeys(fields & {"max_shots", "max_steps"}, self.step_limit) if self.step_limit else {}
         return {self.stream.name: own, "decode": {key: self.key[key] for key in DECODE_KEYS if key in self.key}}

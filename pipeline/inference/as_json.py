@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from manifests.text.words import BLANK
 
 if TYPE_CHECKING:
-    from pipeline.inference.predictor import Answer
+    from pipeline.inference.queries import Answer
 
 
 def filled(sentence: str, answers: list["Answer"]) -> str:
@@ -27,4 +27,8 @@ def as_json_item(
         ]
         for answer in answers
     ]
-    return asked | {"filled": filled(sentence, answers), "blanks": blanks}
+    return asked | {
+        "filled": filled(sentence, answers),
+        "blanks": blanks,
+        "unsure": [answer.unsure for answer in answers],
+    }

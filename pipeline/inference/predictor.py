@@ -1,11 +1,8 @@
 """A model that answers questions about new clips."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
 
 from extractors import VideoError
 from extractors.stores.feature_store import FeatureStore
@@ -18,7 +15,9 @@ from models.methods.asking import ask
 from models.methods.base import Method
 from models.methods.rankings import TOP
 from models.methods.variants import require_scoring_any_text
+from models.pretrained.languages import doubt_about_language
 from models.questions import questions_of_sentence
+from pipeline.bundles.blueprints import published_models
 from pipeline.bundles.bundle import Bundle
 from pipeline.bundles.untrained import untrained_bundle, untrained_settings
 from pipeline.caching.code_key import CodeKey, imported_module_of
@@ -26,6 +25,7 @@ from pipeline.config.settings import Name, Settings, names_of
 from pipeline.errors import PipelineError
 from pipeline.features.speech import with_speech
 from pipeline.hardware import machine
+from pipeline.inference.queries import Answer, Query
 from pipeline.inference.recent_clips import NewClip, RecentClips, StoredClips
 from pipeline.progress import say
 from pipeline.runs.recorded_models import Wanted, latest_model
@@ -34,6 +34,7 @@ from vfib_common.text import fold
 
 _QUERIES_AT_ONCE = 256
 _VIDEOS_AT_ONCE = 8
+_VIDEOS_AT_ONCE_ON_A_GPU = 64
 
 
 class _NoBlankError(PipelineError):
@@ -41,36 +42,6 @@ class _NoBlankError(PipelineError):
 
 
 _FAULTS_OF_A_QUERY = (DataError, QuestionError, _NoBlankError)
-
-
-@dataclass(frozen=True)
-class Query:
-    video: str | Path
-    sentence: str
-    """With three or more underscores for each blank, or a question."""
-    start: float | None = None
-    end: float | None = None
-    _: KW_ONLY
-    context: str = ""
-    """Such as the clip's dialogue, for a model that reads it."""
-    choices: Sequence[str] = ()
-    """If there are any, the answer is one of these."""
-    is_question: bool = False
-    """Whether it is a question, though it has no blank, no choices and no question mark."""
-
-
-class Answer(NamedTuple):
-    """For one blank."""
-
-    words: list[str]
-    """The best first."""
-    probabilities: list[float]
-    attention: dict[str, np.ndarray]
-    """Weights over the steps of each view that the model attended to, such as `grid` and `shots`."""
-
-    @property
-    def word(self) -> str:
-        return self.words[0]
 
 
 class Predictor:
@@ -185,7 +156,7 @@ class Predictor:
         self, queries: Sequence[Query], *, top: int = TOP, choices: Sequence[str] = ()
     ) -> Iterator[list[Answer] | Exception]:
         """As `fill_many`, but a few at a time, and a fault of any kind costs only the query that has it."""
-        for batch in _by_few_videos(queries):
+        for batch in _by_few_videos(queries, _VIDEOS_AT_ONCE_ON_A_GPU if "cuda" in self.device else _VIDEOS_AT_ONCE):
             try:
                 yield from self._fill(batch, top, choices)[0]
             except _FAULTS_OF_A_QUERY:
@@ -212,6 +183,7 @@ class Predictor:
         if any(query.choices and len(own) > 2 for query, own in zip(queries, pieces, strict=True)):
             raise DataError("a question's own choices need a sentence with exactly one blank")
         self._check_known(choices)
+        self._check_language("".join(own) for own in pieces)
         asked = [NewClip(Path(query.video), query.start, query.end) for query in queries]
         with guarding(self.guard):
             stored = self._recent.store(asked)
@@ -257,6 +229,14 @@ class Predictor:
                 raise ModelError(
                     f"{unknown[0]!r} is not among this model's answers; drop it from the choices, or use --zero-shot"
                 )
+
+    def _check_language(self, sentences: Iterable[str]) -> None:
+        """A trained model may have learnt the language from its captions."""
+        untrained = (method for method in self.model.methods if not method.learns)
+        models = [each for method in untrained for each in published_models(method.blueprint)]
+        for sentence in dict.fromkeys(sentences) if models else ():
+            if doubt := doubt_about_language(sentence, models):
+                say(f"warning: {doubt}.")
 
     def forget_clips(self) -> None:
         """Delete the frames and features that are kept of the latest clips."""
@@ -310,12 +290,12 @@ def _pieces(query: Query, choices: Sequence[str]) -> tuple[str, ...]:
     return f"{text} ", ""
 
 
-def _by_few_videos(queries: Sequence[Query]) -> Iterator[list[Query]]:
+def _by_few_videos(queries: Sequence[Query], most: int) -> Iterator[list[Query]]:
     """Neighbours with the same video stay together, so that a film is not read again for each of its rows."""
     batch: list[Query] = []
     for query in queries:
         videos = {each.video for each in batch}
-        if len(batch) >= _QUERIES_AT_ONCE or (query.video not in videos and len(videos) >= _VIDEOS_AT_ONCE):
+        if len(batch) >= _QUERIES_AT_ONCE or (query.video not in videos and len(videos) >= most):
             yield batch
             batch = []
         batch.append(query)

@@ -11,6 +11,7 @@ from models.methods.combination import control_of, members_of, parse
 from models.methods.variants import find_variant
 from models.variant import Variant
 from pipeline.bundles.given_model import GivenModel
+from pipeline.config.presets import OPTIONAL_STREAMS
 from pipeline.config.settings import Settings
 from pipeline.context import Context
 from pipeline.data.inputs import Inputs
@@ -20,13 +21,15 @@ from pipeline.features.speech import SpeechModel
 from pipeline.runs.seeds import seeds_for, unused_seeds_notice
 from pipeline.stages.base import Stage
 from pipeline.stages.build_blanks import BlanksStage
-from pipeline.stages.build_manifest import ClipsStage, DemoStage, SentencesStage
+from pipeline.stages.build_manifest import ClipsStage
+from pipeline.stages.build_sentences import SentencesStage
 from pipeline.stages.clip_inputs import ClipInputs
 from pipeline.stages.combine_seeds import SeedsStage
 from pipeline.stages.decode_clips import DecodeStage, Needs
 from pipeline.stages.evaluate_model import ONE_OF_SEVERAL_SEEDS, Control, EvaluateStage, seed_of
 from pipeline.stages.extract_features import ExtractStage, FeaturesStage, TranscribeStage
 from pipeline.stages.import_features import ArraysStage, ImportStage
+from pipeline.stages.manifest_steps import DemoStage
 from pipeline.stages.sharded import ChosenClips
 from pipeline.stages.train_model import CopyModelStage, TrainStage
 
@@ -183,7 +186,11 @@ class StageGraph:
         """Those of a stream that is read anyway, or that the user has asked for."""
         read = {stream_with_view(view).name for variant in variants for view in variant.views}
         named = (name for name in all_streams() if self.settings.given[name].keys() & {"backbone", "features", "store"})
-        asked = {name for name in named if self.settings.of_stream(name).is_asked_for}
+        asked = {
+            name
+            for name in (*named, *OPTIONAL_STREAMS.get(self.settings.run.preset or "", ()))
+            if self.settings.of_stream(name).is_asked_for
+        }
         views = (view for variant in variants for view in variant.optional_views if has_view(view))
         return [view for view in views if stream_with_view(view).name in read | asked]
 

@@ -98,7 +98,9 @@ def _accuracy_lines(run: Run) -> list[str]:
             shares = zip(stage.tree.parts, metrics["weights"], strict=True)
             lines.append("Weights: " + ", ".join(f"{part.name} {weight:.2f}" for part, weight in shares) + ".")
         if not metrics["calibrated"] and stage.gives_probabilities:
-            lines.append(f"The probabilities of {stage.detail} are not calibrated, since there is no validation split.")
+            lines.append(
+                f"The probabilities of {stage.detail} were not fitted to this data, since it has no validation split."
+            )
     return lines
 
 

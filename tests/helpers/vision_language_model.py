@@ -43,6 +43,23 @@ def write_vision_language_model(folder, kind="SmolVLM", window=64, opening=""):
         square = {"size": {"shortest_edge": 32}, "crop_size": 32}
         parts = {"image_processor": transformers.CLIPImageProcessor(**square), "patch_size": 8}
         parts |= {"vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
+    elif kind == "LlavaOnevision":
+        grid = {"image_grid_pinpoints": [[32, 32], [64, 64]]}
+        config = transformers.LlavaOnevisionConfig(
+            text_config=text,
+            vision_config=vision,
+            image_token_index=number(picture),
+            video_token_index=number("<video>"),
+            **grid,
+        )
+        parts = {
+            "image_processor": transformers.LlavaOnevisionImageProcessor(size=SQUARE, **grid),
+            "num_image_tokens": 16,
+        }
+        parts |= {
+            "video_processor": transformers.LlavaOnevisionVideoProcessor(),
+            "vision_feature_select_strategy": "full",
+        }
     elif kind == "Gemma3":
         picture, roles = "<|vision_start|>", {"boi": "<|vision_start|>", "eoi": "<|vision_end|>", "image": "<image>"}
         tokenizer = _tokenizer(**{f"{role}_token": token for role, token in roles.items()})

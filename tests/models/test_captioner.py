@@ -7,6 +7,7 @@ import torch
 from models.learning.feature_bank import Frame
 from models.method_settings import VisionLanguageConfig
 from models.pretrained.captioner import Captioner
+from models.pretrained.chat_prompt import SeenClip
 
 
 @pytest.mark.slow
@@ -16,7 +17,9 @@ def test_the_last_clip_is_not_read_again_but_another_clip_or_dialogue_is(smolvlm
     reader.model.register_forward_pre_hook(lambda *given: passes.append("pixel_values" in given[2]), with_kwargs=True)
     for grey, dialogue in ((0, ""), (0, ""), (0, "Hello."), (255, "Hello."), (0, "")):
         passes.clear()
-        viewing = reader.read_clip([Frame(np.full((48, 64, 3), grey, np.uint8), 0)], dialogue, torch.device("cpu"))
+        viewing = reader.read_clip(
+            SeenClip([Frame(np.full((48, 64, 3), grey, np.uint8), 0)], dialogue), torch.device("cpu")
+        )
         scores.append(viewing.log_probabilities(["A red circle moves."]))
         counts.append(sum(passes))
     assert counts == [1, 0, 1, 1, 1]

@@ -15,7 +15,8 @@ from models.method_settings import VisionLanguageConfig
 from models.pretrained import chat_model
 from models.pretrained.adapted_captioner import AdaptedCaptioner
 from models.pretrained.captioner import Captioner
-from models.pretrained.chat_prompt import ChatPrompts
+from models.pretrained.chat_prompt import ChatPrompts, SeenClip
+from models.pretrained.trees import Text
 from tests.helpers.pretend_gpu import pretend_gpu
 from tests.helpers.vision_language_model import plain_log_probability, write_vision_language_model
 from vfib_common.guard import guarding
@@ -28,7 +29,7 @@ CAPTIONS = ["A red circle moves.", "A red square moves up."]
 
 def prompt_of(folder, frames=()):
     processor, model = chat_model.outline_chat_model(config := VisionLanguageConfig(model=str(folder)))
-    return ChatPrompts(processor, model.config, config).inputs(frames, "", CPU, torch.float32)[0]
+    return ChatPrompts(processor, model.config, config).of(SeenClip(frames)).text
 
 
 @pytest.mark.slow
@@ -36,9 +37,12 @@ def test_a_recurrent_model_never_reads_trees_and_its_gradients_are_those_of_a_pl
     folder = write_vision_language_model(tmp_path, "Qwen3_5")
     captioner = AdaptedCaptioner(config := VisionLanguageConfig(model=str(folder)))
     with guarding() as guard:
-        viewing = captioner.read_clip((), "", CPU)
+        viewing = captioner.read_clip(SeenClip(), CPU)
     assert (viewing.in_trees, guard.verdicts) == (False, {})  # whatever a tolerance would let pass
-    totals, adapters = viewing.totals(CAPTIONS), list(captioner.adapters.values())
+    totals, adapters = (
+        viewing.totals([Text(0, tokens) for tokens in viewing.tokenise(CAPTIONS)]),
+        list(captioner.adapters.values()),
+    )
     assert totals.tolist() == pytest.approx([plain_log_probability(folder, (), text) for text in CAPTIONS], abs=5e-3)
 
     plain = 0
@@ -62,7 +66,40 @@ def test_smolvlm_gets_a_video_though_its_stored_template_has_none(smolvlm):
     assert "<video>" not in prompt_of(smolvlm, FRAMES[:1])
     reader = Captioner(VisionLanguageConfig(model=str(smolvlm)))
     later = [frame._replace(seconds=frame.seconds + 5) for frame in FRAMES]
-    assert len({reader.read_clip(each, "", CPU).log_probabilities(CAPTIONS)[0] for each in (FRAMES, later)}) == 2
+    assert len({reader.read_clip(SeenClip(each), CPU).log_probabilities(CAPTIONS)[0] for each in (FRAMES, later)}) == 2
+
+
+def stored_tokens_of(folder, pictures):
+    return load_backbone(VisionConfig(backbone=f"hf/{folder}"))(torch.from_numpy(pictures).permute(0, 3, 1, 2)).vector
+
+
+@pytest.mark.slow
+def test_smolvlm_reads_stored_tokens_with_their_times_as_the_same_video(smolvlm):
+    squares = np.broadcast_to(PICTURES[:, :1, :1], (2, 448, 448, 3)).copy()
+    reader, stored = Captioner(VisionLanguageConfig(model=str(smolvlm))), stored_tokens_of(smolvlm, squares)
+    as_frames, timed, untimed = (
+        reader.read_clip(clip, CPU).log_probabilities(CAPTIONS)
+        for clip in (
+            SeenClip(list(map(Frame, squares, (1.0, 3.0)))),
+            SeenClip(stored, "", (1.0, 3.0)),
+            SeenClip(stored),
+        )
+    )
+    assert timed == pytest.approx(as_frames, abs=0.01)
+    assert untimed != pytest.approx(as_frames, abs=0.01)
+
+
+@pytest.mark.slow
+def test_llava_onevision_reads_two_stored_frames_with_all_the_tokens_of_each(tmp_path):
+    folder = write_vision_language_model(tmp_path, "LlavaOnevision")
+    pictures = np.random.default_rng(0).integers(256, size=(2, 448, 448, 3), dtype=np.uint8)
+    reader, stored = Captioner(VisionLanguageConfig(model=str(folder))), stored_tokens_of(folder, pictures)
+    one, both, backwards = (
+        reader.read_clip(SeenClip(each), CPU).log_probabilities(CAPTIONS)
+        for each in (stored[:1], stored, stored.flip(0))
+    )
+    assert one == pytest.approx([plain_log_probability(folder, pictures[:1], text) for text in CAPTIONS], abs=0.01)
+    assert one != both != backwards
 
 
 def test_a_gpu_leaves_lanczos_to_the_cpu(smolvlm, monkeypatch):

@@ -105,3 +105,13 @@ def test_shards_have_every_blank_once_and_a_sentences_blanks_together(sentences,
     assert sorted(row for rows in shards for row in rows) == list(range(len(questions)))
     sizes = [len({questions[row].sentence for row in rows}) for rows in shards]
     assert (sum(sizes), max(sizes) - min(sizes) <= 1) == (len(sentences), True)
+
+
+def test_a_word_that_only_the_second_part_of_a_cascade_proposes_needs_four_times_the_odds():
+    first, tree = Rankings.from_probabilities([{"cat": 0.6, "dog": 0.4}] * 2), parse("cascade(full,text)")
+    second = Rankings.from_probabilities(
+        [{"cat": 0.5 - new / 2, "dog": 0.5 - new / 2, "hedgehog": new} for new in (0.5, 0.9)]
+    )
+    found = rankings_of(tree, lambda member, candidates: (first, second)[member.number]).top()
+    assert found[0] == pytest.approx({"cat": 0.48, "dog": 0.32, "hedgehog": 0.2})
+    assert next(iter(found[1])) == "hedgehog"

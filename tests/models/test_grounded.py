@@ -98,15 +98,6 @@ def test_a_sentence_that_says_nothing_gets_the_word_of_its_clip(language_model, 
     assert len({next(iter(method.answer([question], bank_of(frame)).top(1)[0])) for frame in frames}) > 3
 
 
-def test_only_a_sentence_that_says_something_proposes_words_of_its_own(language_model, siglip, monkeypatch):
-    monkeypatch.setattr(grounded_zero_shot, "CANDIDATES", 5)
-    monkeypatch.setattr(grounded_zero_shot.GroundedZeroShot, "_visible", lambda self, device: [0, 1])
-    questions = [Question(("A ", " is in the video."), 0, "a"), Question(PIECES, 0, "a")]
-    empty, other = method_for(language_model, siglip, answers=()).answer(questions, bank_of(np.ones((1, 16)))).top(100)
-    assert (len(empty), sum(empty.values())) == (2, pytest.approx(1))
-    assert len(other) >= 5
-
-
 def test_a_second_call_finds_the_words_and_their_embeddings_on_disk(language_model, siglip, monkeypatch):
     questions, bank = [Question(PIECES, clip_id="a")], bank_of(np.random.default_rng(0).normal(size=(2, 16)))
     first = method_for(language_model, siglip, answers=()).answer(questions, bank).top()

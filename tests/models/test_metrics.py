@@ -8,7 +8,7 @@ from models.examples import Examples
 from models.methods.asking import Model, ask
 from models.methods.combination import parse
 from models.metrics.calibration import calibrate, mixture_weights
-from models.metrics.evaluation import exact_match, token_f1
+from models.metrics.evaluation import exact_match, score, token_f1
 from tests.helpers.networks import accuracy_of, ask_method
 
 
@@ -59,3 +59,9 @@ def test_a_good_member_outweighs_two_bad_ones_and_seeds_weigh_the_same():
     assert mixed == [pytest.approx({"red": 0.525, "green": 0.25, "blue": 0.225})]
     seeds, _ = calibrate(parse("mean(full,full)"), dict(enumerate(answers[1:])), validation.answers)
     assert seeds.weights == (0.5, 0.5)
+
+
+def test_the_calibration_error_is_the_gap_between_probability_and_accuracy_in_each_bin():
+    top = [{"a": 0.95}, {"a": 0.95}, {"a": 0.25}, {"a": 0.25}, {"a": 0.25}, {"a": 0.25}]
+    found = score(top, (), ["a", "b", "a", "b", "b", "b"]).metrics["calibration_error"]
+    assert found == pytest.approx(2 / 6 * 0.45)

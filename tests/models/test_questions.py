@@ -5,12 +5,14 @@ import torch
 
 from models import FeatureBank, Question, VisionLanguageConfig
 from models.pretrained.captioner import Captioner
+from models.pretrained.chat_prompt import SeenClip
+from models.pretrained.conversation import Conversation
 from models.questions import questions_of_sentence
 from models.requests import request_for
 from tests.helpers.networks import ask_method
 from tests.helpers.vision_language_model import write_vision_language_model
 from tests.models.test_free_text import method_that_says
-from tests.models.test_rescoring import CPU, FRAME, bank, method_for  # noqa: F401
+from tests.models.test_rescoring import CPU, FRAME, bank, count_clips_read, method_for  # noqa: F401
 
 
 def question(text, *choices, clip_id="a"):
@@ -21,19 +23,21 @@ def question(text, *choices, clip_id="a"):
 @pytest.mark.parametrize("kind", ["SmolVLM", "Qwen2VL"])
 def test_a_question_after_one_reading_scores_as_in_a_chat_of_its_own(kind, tmp_path):
     folder, asked = str(write_vision_language_model(tmp_path, kind)), question("What moves?", "A circle", "Zebras")
-    alone = Captioner(VisionLanguageConfig(model=folder, request=request_for(asked))).read_clip(FRAME, "", CPU)
+    alone = Captioner(VisionLanguageConfig(model=folder, request=request_for(asked))).read_clip(SeenClip(FRAME), CPU)
     expected = torch.tensor(alone.log_probabilities(["A", "Answer: A", "B", "Answer: B"])).view(2, 2).logsumexp(1)
-    conversation = Captioner(VisionLanguageConfig(model=folder)).converse(FRAME, "", CPU)
+    reader = Captioner(VisionLanguageConfig(model=folder))
+    clips = [SeenClip([FRAME[0]._replace(pixels=255 - FRAME[0].pixels)], "A red circle moves up."), SeenClip(FRAME)]
+    (viewing,) = reader.for_each_batch(clips, CPU, lambda viewing, _: viewing, for_questions=True)
+    conversation = Conversation(viewing, reader.prompts.ending)
     with torch.no_grad():
-        conversation.reply(question("What else?"))
-        found = conversation.choose(asked)
+        conversation.reply([(1, question("What else?"))])
+        _, found = conversation.choose([(0, question("And what moves to the left?", "A", "B", "C")), (1, asked)])
     assert [found[choice] for choice in asked.choices] == pytest.approx(expected.log_softmax(0).tolist(), abs=1e-4)
 
 
 @pytest.mark.slow
 def test_vlm_reads_a_clip_once_for_all_its_questions(method_for, bank, monkeypatch):  # noqa: F811
-    readings, read_clip = [], Captioner.read_clip
-    monkeypatch.setattr(Captioner, "read_clip", lambda *given, **more: readings.append(1) or read_clip(*given, **more))
+    readings = count_clips_read(monkeypatch)
     asked = [question("What moves?", f"{at} circles.", "A zebra", clip_id=clip) for at in range(3) for clip in "ab"]
     asked.append(question("How many?", *map(str, range(30))))
     best = ask_method(method_for(), asked, bank).top(30)

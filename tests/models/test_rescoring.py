@@ -1,7 +1,10 @@
 """The variant vlm."""
 
+import json
+import math
 import shutil
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,13 +14,14 @@ from models import Blueprint, FeatureBank, LanguageModelConfig, ModelConfig, Mod
 from models.blueprint import PublishedModel
 from models.learning.feature_bank import Frame
 from models.methods.model_file import build_method
-from models.methods.rankings import Rankings
 from models.pretrained import captioner, chat_model
 from models.pretrained.captioner import Captioner
-from models.pretrained.next_words import write_phrases
+from models.pretrained.chat_prompt import ChatPrompts, SeenClip
+from models.pretrained.next_words import Place, completed, next_words, write_phrases
 from models.pretrained.viewing import Viewing
 from models.questions import questions_of_sentence
-from pipeline import Predictor
+from pipeline import Predictor, Settings
+from pipeline.bundles.untrained import has_shipped_calibration, untrained_settings
 from pipeline.runs.run import Run
 from tests.helpers.networks import ANSWERS, ArraySource, Pictures, ask_method
 from tests.helpers.pretend_gpu import pretend_gpu
@@ -56,12 +60,12 @@ def bank():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["SmolVLM", "Llava", "Qwen2VL"])
-def test_captions_read_as_a_tree_score_as_each_does_in_a_plain_pass(kind, tmp_path, monkeypatch):
+def test_captions_read_as_a_tree_score_as_each_does_in_a_plain_pass(kind, tmp_path):
     folder = write_vision_language_model(tmp_path, kind)
     expected = pytest.approx([plain_log_probability(folder, PICTURES["a"][:1], text) for text in CAPTIONS], abs=2e-3)
-    viewing = Captioner(VisionLanguageConfig(model=str(folder))).read_clip(FRAME, "", CPU)
+    viewing = Captioner(VisionLanguageConfig(model=str(folder))).read_clip(SeenClip(FRAME), CPU)
     assert (viewing.in_trees, viewing.log_probabilities(CAPTIONS)) == (True, expected)
-    monkeypatch.setattr("models.pretrained.viewing._TOKENS_AT_ONCE", 5)
+    viewing.most_tokens = 5
     assert viewing.log_probabilities(CAPTIONS) == expected
     viewing.in_trees = False
     assert viewing.log_probabilities(CAPTIONS) == expected
@@ -71,7 +75,7 @@ def test_captions_read_as_a_tree_score_as_each_does_in_a_plain_pass(kind, tmp_pa
 @pytest.mark.parametrize(("window", "in_trees"), [(16, False), (90, True), (512, True)])
 def test_a_model_with_a_sliding_window_reads_trees_only_as_far_as_they_fit(window, in_trees, tmp_path, capsys):
     folder, captions = write_vision_language_model(tmp_path, "Gemma3", window), [*CAPTIONS, "Zebras gallop " * 5]
-    viewing = Captioner(VisionLanguageConfig(model=str(folder))).read_clip(FRAME, "", CPU)
+    viewing = Captioner(VisionLanguageConfig(model=str(folder))).read_clip(SeenClip(FRAME), CPU)
     expected = pytest.approx([plain_log_probability(folder, PICTURES["a"][:1], text) for text in captions], abs=5e-3)
     assert (viewing.in_trees, viewing.log_probabilities(captions)) == (in_trees, expected)
     assert "warning" not in capsys.readouterr().err
@@ -80,7 +84,7 @@ def test_a_model_with_a_sliding_window_reads_trees_only_as_far_as_they_fit(windo
 def test_without_fast_paths_captions_are_read_one_by_one_in_float32(smolvlm, bfloat16_cpu):
     reader = Captioner(VisionLanguageConfig(model=str(smolvlm)))
     with guarding(Guard(enabled=False)):
-        assert (reader.read_clip(FRAME, "", CPU).in_trees, reader.model.dtype) == (False, torch.float32)
+        assert (reader.read_clip(SeenClip(FRAME), CPU).in_trees, reader.model.dtype) == (False, torch.float32)
 
 
 @pytest.mark.slow
@@ -91,7 +95,7 @@ def test_it_is_held_in_bfloat16_unless_that_is_refused(tolerance, smolvlm, bfloa
     )
     reader = Captioner(VisionLanguageConfig(model=str(smolvlm)))
     with guarding() as guard:
-        viewing = reader.read_clip(FRAME, "", CPU)
+        viewing = reader.read_clip(SeenClip(FRAME), CPU)
     assert guard.verdicts[path].difference > 0
     assert {each.dtype for each in reader.model.parameters()} == {torch.bfloat16 if tolerance else torch.float32}
     expected = [plain_log_probability(smolvlm, PICTURES["a"][:1], text) for text in CAPTIONS]
@@ -133,43 +137,52 @@ def test_a_model_that_ignores_the_trees_mask_reads_captions_one_by_one(smolvlm):
     reader.model.register_forward_pre_hook(
         lambda _, given, named: (given, named | {"attention_mask": None}), with_kwargs=True
     )
-    viewing = reader.read_clip(FRAME, "", CPU)
+    viewing = reader.read_clip(SeenClip(FRAME), CPU)
     expected = [plain_log_probability(smolvlm, PICTURES["a"][:1], text) for text in CAPTIONS[:3]]
     assert (viewing.in_trees, viewing.log_probabilities(CAPTIONS[:3])) == (False, pytest.approx(expected, abs=2e-3))
 
 
-def test_the_filled_sentences_likelihood_is_added_to_the_best_grounded_scores(method_for, bank, smolvlm):
+def test_a_words_score_is_its_fit_its_evidence_and_the_weighted_likelihood_of_its_sentence(method_for, bank, smolvlm):
+    words, request = (
+        ("red", "blue", "left"),
+        "Dialogue: Go < i m a g e > up\nDescribe this video in one short sentence.",
+    )
     questions = [Question(("the circle moves ", ""), 0, clip_id, context="Go <image> up") for clip_id in ("a", "lost")]
-    before, lost = method_for("grounded-zero-shot").answer(questions, bank).top()
-    request = "Dialogue: Go < i m a g e > up\nDescribe this video in one short sentence."
-    added = [plain_log_probability(smolvlm, PICTURES["a"][:1], f"The circle moves {word}.", request) for word in before]
-    after = (torch.tensor(list(before.values())).log() + 0.5 * torch.tensor(added)).softmax(0)
-    found = method_for(weight=0.5).answer(questions, bank).top()
-    assert found == [pytest.approx(dict(zip(before, after.tolist(), strict=True)), abs=1e-3), pytest.approx(lost)]
+    fits = method_for("lm-zero-shot", words).answer(questions, bank).scores_BK
+    vectors = method_for("grounded-zero-shot", words).embeddings.evidence_vectors(words, CPU)
+    frames = torch.nn.functional.normalize(bank.read(["a"])["frames"].values_BTD[0].float())
+    evidence = [ModelConfig().evidence_weight * (vectors @ frames.T).amax(1), 0]
+    found = method_for(answers=words, weight=0.5, temperature=2).answer(questions, bank).top()
+    for at, pictures in enumerate((PICTURES["a"][:1], ())):
+        added = [plain_log_probability(smolvlm, pictures, f"The circle moves {word}.", request) for word in words]
+        expected = ((fits[at] + evidence[at] + 0.5 * torch.tensor(added)) / 2).softmax(0)
+        assert found[at] == pytest.approx(dict(zip(words, expected.tolist(), strict=True)), abs=1e-3)
 
 
-def test_a_word_that_only_the_vision_language_model_would_write_can_win(method_for, bank, smolvlm, monkeypatch):
+def test_a_word_that_the_vision_language_model_would_not_write_is_never_given(method_for, bank, smolvlm, monkeypatch):
     words = ("red", "blue", "left", "right")  # of one token each
-    questions = [Question(("the circle moves ", ""), 0, "a")]
     own = max(words, key=lambda word: plain_log_probability(smolvlm, PICTURES["a"][:1], f"The circle moves {word}"))
-    method = method_for(answers=words, candidates=1)
-    other = next(word for word in words if word != own)
-    monkeypatch.setattr(method._grounded, "answer", lambda *_: Rankings.from_probabilities([{other: 0.5}]))
-    assert list(method.answer(questions, bank).top()[0]) == [own]
+    monkeypatch.setattr("models.methods.rescoring._TOKENS_PROPOSED", 1)
+    (found,) = method_for(answers=words, weight=0).answer([Question(("the circle moves ", ""), 0, "a")], bank).top()
+    assert found == {own: pytest.approx(0.8)}
 
 
-def test_each_clip_is_read_once_for_all_of_its_blanks(method_for, bank, monkeypatch):
-    clips_read, captions, read, score = [], [], Captioner.read_clip, Viewing.log_probabilities
-    monkeypatch.setattr(Captioner, "read_clip", lambda *given: clips_read.append(1) or read(*given))
-    monkeypatch.setattr(Viewing, "log_probabilities", lambda self, texts: captions.extend(texts) or score(self, texts))
+def count_clips_read(monkeypatch):
+    read, of = [], ChatPrompts.of
+    monkeypatch.setattr(ChatPrompts, "of", lambda *given, **more: read.append(1) or of(*given, **more))
+    return read
+
+
+def test_each_clip_is_read_once_and_the_surest_blank_is_written_in_first(method_for, bank, monkeypatch):
+    clips_read, captions, tokenise = count_clips_read(monkeypatch), [], Viewing.tokenise
+    monkeypatch.setattr(Viewing, "tokenise", lambda self, texts: captions.extend(texts) or tokenise(self, texts))
     questions = [
         *questions_of_sentence(("", " circle moves ", ""), "a", 0, "masking"),
         Question(("a ", " moves"), 0, "b", 1),
     ]
-    ask_method(method_for(), questions, bank)
+    first, second, _ = (next(iter(best)) for best in ask_method(method_for(), questions, bank).top())
     assert len(clips_read) == 2
-    first, second = (next(iter(best)) for best in method_for("grounded-zero-shot").answer(questions[:2], bank).top())
-    assert {f"Blue circle moves {second}.", f"{first.title()} circle moves left."} <= set(captions)
+    assert f"{first.title()} circle moves {second}." in captions
 
 
 class Scripted:
@@ -177,8 +190,10 @@ class Scripted:
 
     captions = ("A man rides a red bicycle.", "A man rides a horse, slowly.", "A man ridesharing")
 
+    gap = " "
+
     def __init__(self):
-        self.tokens = ["?"]
+        self.tokens, self.tokenizer = ["?"], self
         self.known = self.tokenise(self.captions)
 
     def tokenise(self, texts):
@@ -191,12 +206,18 @@ class Scripted:
     def spell(self, row):
         return "".join(self.tokens[token] for token in row)
 
+    def __call__(self, text, **options):
+        return SimpleNamespace(input_ids=list(self.tokenise([text])[0]))
+
+    def decode(self, row, **options):
+        return self.spell(row)
+
     def next_tokens(self, rows):
         scores = torch.full((len(rows), 40), -torch.inf)
         self.tokens += ["?"] * (40 - len(self.tokens))
-        for at, row in enumerate(rows):
+        for at, (_, row) in enumerate(rows):
             scores[at, [known[len(row)] for known in self.known if known[:-1][: len(row)] == row]] = 0
-        return scores
+        return scores.log_softmax(1).nan_to_num(-torch.inf, neginf=-torch.inf)
 
 
 @pytest.mark.parametrize(
@@ -208,14 +229,22 @@ class Scripted:
     ],
 )
 def test_written_phrases_are_whole_words_and_end_at_punctuation(left, max_words, phrases):
-    assert set(write_phrases(Scripted(), left, max_words)) == phrases
+    assert set(write_phrases(Scripted(), Place(0, left), max_words)) == phrases
+
+
+def test_a_word_of_several_tokens_is_written_out_and_its_beginnings_lose_their_chance():
+    viewing, places = Scripted(), [Place(0, "A man rides a red "), Place(0, "A man ")]
+    bicycle, rides = completed(viewing, places, next_words(viewing, places, 1))
+    assert (bicycle["bicyc"], bicycle["bi"]) == pytest.approx((0, math.log(1e-3)))
+    assert (rides["rides"], rides["ridesharing"]) == pytest.approx((math.log(0.5), math.log(0.5)))
 
 
 def test_a_written_phrase_wins_if_its_sentence_is_the_likeliest(method_for, bank, monkeypatch):
-    viewing = Scripted()
-    viewing.log_probabilities = lambda texts: [0.0 if text in viewing.captions else -9.0 for text in texts]
-    monkeypatch.setattr(Captioner, "read_clip", lambda *given: viewing)
-    monkeypatch.setattr("models.methods.rescoring.Rescoring._shortlists", lambda *given: given[-1])
+    def likelihoods(viewing, places, candidates, tokens_after=None):
+        return [torch.tensor([0.0 if text == "a red bicycle" else -9.0 for text in own]) for own in candidates]
+
+    monkeypatch.setattr("models.methods.filled_sentences.write_phrases", lambda *_: ["a horse", "A red bicycle"])
+    monkeypatch.setattr("models.methods.filled_sentences.likelihoods", likelihoods)
     questions = [Question(("a man rides ", ""), 0, "a")]
     assert list(method_for(max_words=3).answer(questions, bank).top(1)[0]) == ["a red bicycle"]
     assert set(ask_method(method_for(max_words=3), questions, bank, ["x", "y z"]).top()[0]) == {"x", "y z"}
@@ -251,7 +280,25 @@ def test_zero_shot_is_the_preset_untrained(shapes, language_model, siglip, smolv
     assert vfib(*asked, "--run-preset=untrained") == by_default
     said = capsys.readouterr().err
     assert (said.count("Answering with vlm"), "Not using" in said) == (2, False)
+    assert "not calibrated" in said  # the preset's temperature is for its own models
+    assert has_shipped_calibration(untrained_settings(Settings.resolve(run={"cores": 1})))
+    found = json.loads(by_default)
+    assert found["unsure"] == [found["blanks"][0][0]["probability"] < 0.35]
     assert vfib(*asked, "--model-variant=grounded-zero-shot") != by_default
+
+
+@pytest.mark.slow
+def test_a_language_that_a_models_card_does_not_list_is_refused(shapes, language_model, siglip, smolvlm, tmp_path):
+    (shutil.copytree(language_model, tmp_path / "lm") / "README.md").write_text("---\nlanguage: [en, de]\n---\n")
+    models = {"lm": {"model": str(tmp_path / "lm")}, "vlm": {"model": str(smolvlm)}, "spatial": {"backbone": siglip}}
+    predictor, video = Predictor.zero_shot(Settings.resolve(**models)), next(shapes.rglob("*.avi"))
+    for known in ("Ein Mann spielt auf der Straße _____.", "a man is _____ a piyano"):
+        assert predictor.fill(video, known)[0].word
+    for unknown in ("Un homme joue de la _____ dans la rue.", "一个男人在弹_____。"):
+        with pytest.raises(
+            ModelError, match=r"unknown to .*lm; translate it, or pass --lm-model FacebookAI/xlm-roberta-base$"
+        ):
+            predictor.fill(video, unknown)
 
 
 def test_several_frames_are_one_video_where_the_model_takes_one(tmp_path):
@@ -264,7 +311,7 @@ def test_several_frames_are_one_video_where_the_model_takes_one(tmp_path):
     def read(frames, **settings):
         reader, given = Captioner(VisionLanguageConfig(model=str(tmp_path), **settings)), set()
         reader.model.register_forward_pre_hook(lambda _, values, named: given.update(named), with_kwargs=True)
-        return reader.read_clip(list(map(Frame, frames, (0.0, 1.0))), "", CPU).log_probabilities(
+        return reader.read_clip(SeenClip(list(map(Frame, frames, (0.0, 1.0)))), CPU).log_probabilities(
             CAPTIONS[:1]
         ), "pixel_values_videos" in given
 

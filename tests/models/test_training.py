@@ -8,7 +8,7 @@ from models.conditions import shuffle_videos
 from models.examples import Examples
 from models.learning.feature_bank import FeatureBank
 from models.learning.scoring import predict
-from models.learning.training import best_epoch
+from models.learning.training import best_epoch, weight_of_places
 from models.metrics.calibration import fit_temperature
 from models.metrics.evaluation import score
 from models.networks.vocabulary import build_vocabulary
@@ -91,6 +91,36 @@ def test_a_resumed_training_redoes_only_the_epoch_in_hand(optimizer, budget, tmp
     assert sum(seen) == 2 * len(EXAMPLES.answers)
     assert [epoch["loss"] for epoch in history] == [epoch["loss"] for epoch in unbroken_history]
     assert same_weights(resumed, unbroken)
+
+
+def test_a_long_epoch_resumes_from_its_last_batch(tmp_path, monkeypatch):
+    monkeypatch.setattr("models.learning.training.SECONDS_BETWEEN_CHECKPOINTS", 0)
+    config, before, after = CONFIG.model_copy(update={"batch_size": 2}), [], []
+
+    def stop_in_the_second_epoch(count):
+        if sum(before) > 1.4 * len(EXAMPLES.answers):
+            raise KeyboardInterrupt
+        before.append(count)
+
+    with pytest.raises(KeyboardInterrupt):
+        trained(config, checkpoint=tmp_path / "checkpoint", advance=stop_in_the_second_epoch)
+    resumed, history = trained(config, checkpoint=tmp_path / "checkpoint", advance=after.append)
+    unbroken, unbroken_history = trained(config)
+    assert sum(before) % len(EXAMPLES.answers)
+    assert sum(before) + sum(after) == config.epochs * len(EXAMPLES.answers)
+    assert [epoch["loss"] for epoch in history] == [epoch["loss"] for epoch in unbroken_history]
+    assert same_weights(resumed, unbroken)
+
+
+def test_with_few_clips_the_channels_that_tell_places_apart_count_for_little():
+    plain = blueprint_for("timeline")
+    stds = [
+        train(each, TrainConfig(epochs=0), EXAMPLES, EXAMPLES, bank_for("timeline"))[0].standardise["timed_shots"].std
+        for each in (plain, plain.model_copy(update={"channels_of_place": {"timed_shots": (2, 7)}}))
+    ]
+    weight = weight_of_places(len({question.clip_id for question in EXAMPLES.questions}))
+    assert (stds[0] / stds[1]).tolist() == pytest.approx([1, 1, *[weight] * 5, 1])
+    assert [weight_of_places(count) for count in (50, 500, 5000)] == pytest.approx([0.01, 1, 1])
 
 
 def test_the_epoch_that_is_best_on_validation_is_kept():

@@ -1,6 +1,7 @@
 """A vision-language model that learns, from the stored output of its vision tower."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from models.learning.tensor_files import read_tensors
 from models.methods.model_file import build_method
 from models.methods.vlm_lora import VlmLora
 from models.pretrained.captioner import Captioner
+from models.pretrained.chat_prompt import ChatPrompts, SeenClip
 from models.questions import questions_of_sentence
 from pipeline import PipelineError, Predictor, Settings, open_features
 from tests.helpers.networks import ArraySource, ask_method
@@ -45,7 +47,7 @@ def test_stored_tokens_give_what_the_pictures_give_and_no_pictures_what_the_text
     reader, captions = Captioner(VisionLanguageConfig(model=str(folder))), ["A red circle.", "A blue circle."]
     for shown, plain in ((stored.vector.half(), pictures), ((), ())):
         expected = [plain_log_probability(folder, plain, caption) for caption in captions]
-        assert reader.read_clip(shown, "", CPU).log_probabilities(captions) == pytest.approx(expected, abs=0.01)
+        assert reader.read_clip(SeenClip(shown), CPU).log_probabilities(captions) == pytest.approx(expected, abs=0.01)
 
 
 def coloured_clips(device="cpu"):
@@ -88,8 +90,10 @@ def test_it_learns_to_answer_unseen_clips_and_its_control_cannot(smolvlm, device
 
 @pytest.mark.slow
 def test_a_clips_sentences_share_one_reading_and_a_stopped_training_resumes(smolvlm, tmp_path, monkeypatch):
-    (examples, bank), readings, read = coloured_clips(), [], Captioner.read_clip
-    monkeypatch.setattr(Captioner, "read_clip", lambda *given: readings.append(torch.is_grad_enabled()) or read(*given))
+    (examples, bank), readings, of = coloured_clips(), [], ChatPrompts.of
+    monkeypatch.setattr(
+        ChatPrompts, "of", lambda *given, **more: readings.append(torch.is_grad_enabled()) or of(*given, **more)
+    )
     history = fit(whole := method_for(smolvlm), examples, bank)
     assert sum(readings) <= 2 * (12 + 4)  # a clip that a batch ends in is read twice
     assert history[2]["val_loss"] < history[1]["val_loss"] < history[0]["val_loss"]
@@ -130,6 +134,16 @@ def test_it_takes_choices_writes_phrases_and_answers_a_failed_clip_from_the_text
     ] * 3
 
 
+def test_it_adds_words_of_its_own_to_a_cascades_candidates_but_never_to_choices(smolvlm, monkeypatch):
+    monkeypatch.setattr("models.methods.vlm_lora._LEAST_CHANCE_OF_A_NEW_WORD", 1e-9)
+    monkeypatch.setattr("models.methods.vlm_lora._TOKENS_FOR_NEW_WORDS", 100)
+    (_, bank), question = coloured_clips(), Question(PIECES, 0, "0")
+    for new_words, choices, gains in ((True, (), True), (True, COLOURS, False), (False, (), False)):
+        method = method_for(smolvlm, new_words=new_words)
+        (found,) = method.rescore([replace(question, choices=choices)], bank, [COLOURS]).top(100)
+        assert (set(found) >= set(COLOURS), len(found) > 2) == (True, gains)
+
+
 @pytest.mark.slow
 def test_its_adapters_are_refused_on_another_model(smolvlm, tmp_path):
     (examples, bank), other = coloured_clips(), write_vision_language_model(tmp_path, "Llava")
@@ -144,7 +158,11 @@ def test_the_preset_best_goes_through_the_stages_and_exports_only_adapters(model
     best = models | {"run_preset": "best", "model_variant": None, "vlm_model": smolvlm, "train_epochs": None}
     control = "cascade(lm-text,vlm-lora-text)"
     built = fresh.run(**best, evaluate_compare=f"lm-text,{control}", evaluate_splits="test")
-    assert (fresh.metrics()["variant"], built["ExtractVision"]) == ("cascade(grounded,vlm-lora)", built["DecodeClips"])
+    assert (fresh.metrics()["variant"], built["ExtractVision"]) == (
+        "cascade(grounded,vlm-lora)",
+        built["ExtractTemporal"],
+    )
+    assert fresh.metrics()["backbones"]["temporal"]["backbone"] == "flow"
     assert fresh.metrics()["control"] == control
     groups, _ = read_tensors(fresh.results / "model.safetensors")
     assert {name for name in groups["1"] if "lora_" not in name} == {"fingerprint"}

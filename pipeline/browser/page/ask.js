@@ -34,9 +34,9 @@ async function send() {
   }
 }
 
-function show({ filled, blanks, attention, calibrated }) {
+function show({ filled, blanks, unsure, attention, calibrated }) {
   const lines = blanks.map((best, at) => ({
-    name: blanks.length > 1 ? `Blank ${at + 1}` : "Best answers",
+    name: (blanks.length > 1 ? `Blank ${at + 1}` : "Best answers") + (unsure[at] ? " (unsure)" : ""),
     words: best.map(({ word, probability }) => ({ word, note: probability.toFixed(2) })),
   }));
   $("sentence").textContent = filled;
