@@ -25,9 +25,10 @@ def read_lsmdc(
     account, expected = account or Account(), 8 if with_blanks else 6
     lines = _lines_without_titles(path, encoding, account)
     account.note("not using the four times, since the clips are already cut")
-    total, unanswered, odd = 0, 0, {}
+    total, unanswered, turned, odd = 0, 0, 0, {}
     for where, cells in lines():
         total, unanswered = total + 1, unanswered + (len(cells) in (6, 7) and bool(BLANK.search(cells[-1])))
+        turned += " " in cells[0].strip() and " " not in cells[-1].strip() and not with_blanks
         if len(cells) != expected:
             odd[where] = len(cells)
     if with_blanks and whole_split == "test" and unanswered > total / 2:
@@ -35,6 +36,8 @@ def read_lsmdc(
     if len(odd) > total / 2:
         where, count = next(iter(odd.items()))
         raise DataError(f"{path.parent / where}: {count} tab-separated columns, expected {expected}; check the file")
+    if turned > total / 2:
+        raise DataError(f"{path} has its sentences in the first column; put the clip first and the sentence last")
     rows: list[Row] = []
     for where, cells in lines():
         if with_blanks:

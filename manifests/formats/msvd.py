@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from manifests.account import Account
 from manifests.errors import DataError
 from manifests.formats.reading import AnnotationFile, Reading, caption_rows
 from manifests.formats.rows import Row, numbered_lines, read_text
+from manifests.formats.times import parse_time
 
 MARK = (
     rb"(?i:\A(?=[^\r\n]*\bVideoID\b)(?=[^\r\n]*\bLanguage\b)[^\r\n]*\bDescription\b)"
@@ -57,12 +59,12 @@ def _table(path: Path, encoding: str, account: Account) -> Iterator[tuple[str, s
     try:
         for cells in reader:
             where = f"{path.name} line {reader.line_num}"
-            if cells["Language"].strip().lower() != "english":
+            if unicodedata.normalize("NFKC", cells["Language"]).strip(" .\t").lower() != "english":
                 account.count("rows left out, since they are not in English", where)
             elif any(cells.get("", ())):
                 account.count("rows left out for more cells than the header has", where)
             else:
-                start, end = (cells[name].strip().removesuffix(".0") for name in ("Start", "End"))
+                start, end = (f"{parse_time(cells[name].strip(), f'{where}: {name}'):g}" for name in ("Start", "End"))
                 yield where, f"{cells['VideoID'].strip()}_{start}_{end}", cells["Description"]
     except csv.Error as error:
         raise DataError(f"{path} line {reader.line_num}: {error}; get the file again") from None

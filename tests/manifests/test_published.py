@@ -62,8 +62,14 @@ def test_both_files_of_msvd_give_its_english_sentences_in_the_usual_split(name, 
 
 
 def test_msvds_table_may_have_been_saved_by_a_spreadsheet(tmp_path):
-    path = write(tmp_path / "a.csv", "\ufeffvideoid; start;end;language;description\nabc;5.0;15;English;A dog, wet\n")
+    path = write(tmp_path / "a.csv", "\ufeffvideoid; start;end;language;description\nabc;5.0;1.5E+01;English.;A dog, wet\n")
     assert rows(path) == [("train", "abc_5_15", "A dog, wet")]
+
+
+def test_lsmdcs_captions_with_their_columns_turned_round_are_refused(tmp_path):
+    write(tmp_path / "LSMDC16_annos_training.csv", "A dog runs.\t" + "00.00.01.000\t" * 4 + "0001_Film_1\n")
+    with pytest.raises(DataError, match="has its sentences in the first column"):
+        rows(tmp_path)
 
 
 def test_vatex_is_split_by_its_file_names_and_what_it_does_not_use_is_named(tmp_path):
