@@ -20,6 +20,7 @@ from luigi.cmdline_parser import CmdlineParser
 from luigi.task_register import Register
 
 from pipeline import luigi_internals
+from pipeline.caching.one_look import one_look
 from pipeline.config.flags import learn_flags_of_user_methods
 from pipeline.errors import EXPECTED_ERRORS, PipelineError, describe
 from pipeline.launch.luigi_build import Build, opened
@@ -94,14 +95,21 @@ def _run_task(task: PipelineTask, central: bool) -> Any:
     run = task.pipeline_run
     check_flags(run)
     with cache_usage.lease(run):
-        if task.complete():
-            say("Nothing to run: every stage is cached.")
-        elif task.workers > 1 and any(stage.resources.gpu for stage in run.stages):
+        with one_look():
+            if task.complete():
+                say("Nothing to run: every stage is cached.")
+                return _with_summary(task, _work(task, central))
+        if task.workers > 1 and any(stage.resources.gpu for stage in run.stages):
             for module in _SLOW_IMPORTS:
                 importlib.import_module(module)
         result = _work(task, central)
+    return _with_summary(task, result)
+
+
+@one_look()
+def _with_summary(task: PipelineTask, result: Any) -> Any:
     if not _failed(result) and task.complete():
-        print("\n".join(summary(run)))
+        print("\n".join(summary(task.pipeline_run)))
     return result
 
 

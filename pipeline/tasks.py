@@ -9,6 +9,7 @@ import luigi
 from luigi.task import flatten
 
 from pipeline.caching.atomic_files import digest
+from pipeline.caching.one_look import one_look
 from pipeline.caching.outputs import RECORD
 from pipeline.config.flags import read_settings
 from pipeline.config.sections import Part, shards_of
@@ -113,6 +114,7 @@ class PipelineTask(luigi.Task, metaclass=WithoutInstanceCache):
     def _finishes(self) -> bool:
         return self._root is self and not self._part
 
+    @one_look()
     def complete(self) -> bool:
         if not self.pipeline_run.complete(self._stage, self._part):
             return False

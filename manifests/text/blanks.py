@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from manifests.config import BlanksConfig
@@ -54,20 +54,35 @@ def build_blanks(
     sentences: list[Sentence], config: BlanksConfig, required: Sequence[str] = ("train", "val")
 ) -> list[BlankSentence]:
     """Raises if one of the `required` splits would have no blank."""
-    splits = {sentence.split for sentence in sentences}
-    counted_in = {split: "train" if "train" in splits else split for split in splits}
-    frequent = {split: _frequent_words(sentences, split, config.min_count) for split in set(counted_in.values())}
-    single = [blank for each in sentences for blank in _single_blanks(each, frequent[counted_in[each.split]])]
-    if config.show_other_answers:
-        single = [replace(blank, other_blanks=()) for blank in single]
+    single = list(single_blanks(lambda: sentences, config))
     require_splits(required, {blank.split for blank in single})
     if config.mode == "single":
         return single
     if any(sentence.is_question for sentence in sentences):
         raise DataError(f"a question has one answer and no blanks to mask; leave out --blanks-mode {config.mode}")
-    answers = answer_list(single) if "train" in splits else [word for blank in single for word in blank.answers()]
+    has_training = any(sentence.split == "train" for sentence in sentences)
+    answers = answer_list(single) if has_training else [word for blank in single for word in blank.answers()]
     answered = [sentence for sentence in sentences if not sentence.unanswered]
     return [*_multiple_blanks(answered, set(answers)), *(blank for blank in single if blank.unanswered)]
+
+
+def single_blanks(read: Callable[[], Iterable[Sentence]], config: BlanksConfig) -> Iterator[BlankSentence]:
+    """One for each blank. It reads the sentences twice, so that they need not all be in memory."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    num_captions = Counter[str]()
+    for each in read():
+        is_caption = each.char_range is None
+        counts[each.split].update(
+            fold(each.text[start:end]) for start, end in (word_ranges(each.text) if is_caption else ())
+        )
+        num_captions[each.split] += is_caption
+    frequent = {
+        split: _frequent_words(counts[split], config.min_count or default_min_count(num_captions[split]))
+        for split in (["train"] if "train" in counts else counts)
+    }
+    for each in read():
+        for blank in _single_blanks(each, frequent["train" if "train" in frequent else each.split]):
+            yield replace(blank, other_blanks=()) if config.show_other_answers else blank
 
 
 def require_splits(required: Sequence[str], with_blanks: Collection[str]) -> None:
@@ -83,10 +98,7 @@ def answer_list(blanks: list[BlankSentence]) -> list[str]:
     return sorted({answer for blank in blanks if blank.split == "train" for answer in blank.answers()})
 
 
-def _frequent_words(sentences: list[Sentence], split: str, min_count: int | None) -> set[str]:
-    captions = [sentence.text for sentence in sentences if sentence.split == split and sentence.char_range is None]
-    counts = Counter(fold(text[start:end]) for text in captions for start, end in word_ranges(text))
-    threshold = min_count or default_min_count(len(captions))
+def _frequent_words(counts: Counter[str], threshold: int) -> set[str]:
     return {word for word, count in counts.items() if count >= threshold and is_content_word(word)}
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from pipeline.caching.atomic_files import digest, file_digest, read_json_if_whole, write_json
 from pipeline.caching.locks import locked
+from pipeline.caching.one_look import looked_up_once
 from pipeline.errors import PipelineError
 
 RECORD = "record.json"
@@ -85,6 +86,7 @@ class Stored:
     def stage(self) -> str:
         return self.name.partition("/")[0]
 
+    @looked_up_once
     def record(self) -> Record | None:
         try:
             return _read_record(self._record_path, _version(self._record_path.stat()))
@@ -96,6 +98,7 @@ class Stored:
         record = self.record()
         return record.notes if record else {}
 
+    @looked_up_once
     def damage(self) -> str | None:
         """What is wrong with the files, or None. A file is hashed only if its modification time has changed."""
         record = self.record()

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from extractors.streams import all_streams
 from manifests import DataError
+from pipeline.caching.one_look import one_look
 from pipeline.config.flags import values_in_file
 from pipeline.config.settings import Name, Settings, flag
 from pipeline.errors import PipelineError
@@ -28,6 +29,7 @@ def check_flags(run: Run) -> None:
         raise PipelineError(f"--run-part works with {sharded}, not {run.goal}")
 
 
+@one_look()
 def check_stages(run: Run, *, for_slurm: bool = False) -> list[str]:
     """Raise for whatever is quick to see and would stop the run. Returns notices for the user.
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from pipeline.caching.atomic_files import read_json_if_whole
 from pipeline.caching.code_key import CodeKey
+from pipeline.caching.one_look import one_look
 from pipeline.caching.outputs import Output, Stored, stored_outputs
 from pipeline.config.sections import shards_of
 from pipeline.runs.cache_usage import entry_path
@@ -54,6 +55,7 @@ class Step:
     """The most that it will send to a server."""
 
 
+@one_look()
 def plan(run: Run) -> list[Step]:
     explainer = _Explainer(run)
     groups: dict[str, list[Step]] = defaultdict(list)
@@ -68,6 +70,7 @@ def plan(run: Run) -> list[Step]:
     return [next((step for step in steps if step.action == "run"), steps[0]) for steps in groups.values()]
 
 
+@one_look()
 def why_it_runs(run: Run, stage: Stage) -> str:
     """Why a stage that is about to start has to run. Outputs of this same run, such as another seed's, are ignored."""
     return _Explainer(run, built_before=run.context.as_of).step(stage).reason

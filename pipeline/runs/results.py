@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from pipeline.caching.atomic_files import csv_text, json_lines, replacing
+from pipeline.caching.one_look import one_look
 from pipeline.caching.outputs import Output, Stored
 from pipeline.errors import PipelineError
 from pipeline.progress import say
@@ -211,6 +212,7 @@ def _size_of_copy(name: str, output: Output, run_name: str | None) -> int:
     return len(named_page(output.folder, run_name)) if name == REPORT_FILE else (output.folder / name).stat().st_size
 
 
+@one_look()
 def publish(run: Run) -> None:
     """Make the run's folder hold what the run has so far, and no more, and point the link at it if it takes that."""
     folder, copies, is_shown = folder_of(run), _copies(run), takes_link(run)
@@ -267,6 +269,7 @@ def _save_what_the_cache_has_lost(run: Run, earlier: RunRecord | None, replaced:
         say(f"The cache no longer has this run's earlier results, so they are kept in {saved}.")
 
 
+@one_look()
 def too_many_failures(run: Run) -> bool:
     failures = run.failures()
     return bool(failures) and len(failures) > run.settings.data.max_failed_fraction * len(run.all_clips())

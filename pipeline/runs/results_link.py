@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pipeline.caching.atomic_files import replacing
+from pipeline.caching.one_look import one_look
 from pipeline.caching.outputs import Stored
 from pipeline.runs.record import RunRecord
 from pipeline.runs.run import Run
@@ -76,6 +77,7 @@ def _redone(record: RunRecord, workdir: Path) -> set[str]:
     return {name for name, pairs in sources.items() if not redone.isdisjoint(pairs)}
 
 
+@one_look()
 def drop_outdated(run: Run) -> None:
     """Delete outdated files from the run's folder. Runs after each stage, since a failure may leave them there."""
     folder = folder_of(run)

@@ -7,6 +7,7 @@ from typing import Any
 
 from models.methods.combination import Combination
 from pipeline.caching.atomic_files import read_json
+from pipeline.caching.one_look import one_look
 from pipeline.features.recipe import random_weights_of
 from pipeline.runs.cache_usage import leases, registered_runs
 from pipeline.runs.record import recorded_runs
@@ -21,6 +22,7 @@ from pipeline.stages.evaluate_model import EvaluateStage
 _GROUPS_SHOWN = 20
 
 
+@one_look()
 def summary(run: Run) -> list[str]:
     """The last lines of a run."""
     if run.settings.run.part:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from pipeline.caching.atomic_files import digest, read_json_if_whole
 from pipeline.caching.code_key import CodeKey
+from pipeline.caching.one_look import looked_up_once
 from pipeline.caching.outputs import FORCED_FILE, RECORD, Draft, Output
 from pipeline.config.sections import Part, shards_of
 from pipeline.config.settings import Name, names_of
@@ -118,12 +119,14 @@ class Stage:
         """The outputs to build, each with its reason."""
         return {index: reason for index in shards_of(part, len(self.outputs)) if (reason := self.reason(index))}
 
+    @looked_up_once
     def complete(self, part: Part | None = None) -> bool:
         try:
             return not self.todo(part)
         except ManifestPendingError:
             return False
 
+    @looked_up_once
     def is_intact(self) -> bool:
         """Whether all its outputs hold as they are, even if a failed clip is yet to be tried again."""
         try:

@@ -62,7 +62,9 @@ def test_both_files_of_msvd_give_its_english_sentences_in_the_usual_split(name, 
 
 
 def test_msvds_table_may_have_been_saved_by_a_spreadsheet(tmp_path):
-    path = write(tmp_path / "a.csv", "\ufeffvideoid; start;end;language;description\nabc;5.0;1.5E+01;English.;A dog, wet\n")
+    path = write(
+        tmp_path / "a.csv", "\ufeffvideoid; start;end;language;description\nabc;5.0;1.5E+01;English.;A dog, wet\n"
+    )
     assert rows(path) == [("train", "abc_5_15", "A dog, wet")]
 
 
