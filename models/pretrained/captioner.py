@@ -24,6 +24,8 @@ CLIP_BATCHES = FastPath("clips read in batches", "one clip at a time", 0.002)
 """The tolerances are in log-probability for each token. In bfloat16 the first holds for the others too."""
 TOKENS_AT_ONCE = {"cpu": 512, "cuda": 16_384}
 """In one pass, until memory runs out. A CPU is no faster with more."""
+READ_PIXELS_ALONE = {"cpu"}
+"""There, one clip keeps the vision tower busy."""
 
 _Result = TypeVar("_Result")
 
@@ -113,6 +115,8 @@ class Captioner:
             if count and not ((count + 1) * longest <= self.most_tokens and waiting[count].joins(waiting[0])):
                 break
             count += 1
+            if waiting[0].has_pixels and self._device.type in READ_PIXELS_ALONE:
+                break
         if count:
             self._settle_precision(waiting[0])
         return count if count < 2 or self._trusts_batches(waiting[:2]) else 1

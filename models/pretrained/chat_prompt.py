@@ -46,6 +46,10 @@ class Prompt:
     def last_token(self) -> int:
         return int(self.by_token["input_ids"][0, -1])
 
+    @property
+    def has_pixels(self) -> bool:
+        return any(name.startswith("pixel_") for name in self.of_pictures)
+
     def joins(self, other: "Prompt") -> bool:
         """Whether the two can share a batch."""
         shapes = [{name: value.shape[1:] for name, value in each.of_pictures.items()} for each in (self, other)]

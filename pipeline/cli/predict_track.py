@@ -16,7 +16,7 @@ from pipeline.progress import say
 
 _MIN_PROBABILITY = 0.5
 _MIN_UNCALIBRATED = 0.9
-"""With no training, nine words in ten get over 0.5, and half of those are wrong."""
+"""Such a model tends to be too sure."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

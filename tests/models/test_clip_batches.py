@@ -23,6 +23,11 @@ pytestmark = pytest.mark.slow
 PIXELS = np.random.default_rng(0).integers(256, size=(64, 64, 64, 3), dtype=np.uint8)
 
 
+@pytest.fixture(autouse=True)
+def _batches_on_a_cpu(monkeypatch):
+    monkeypatch.setattr(captioner, "READ_PIXELS_ALONE", ())
+
+
 def scores_of(reader, clips, device=CPU):
     """Those of each clip's captions, and the size of each batch."""
 

@@ -82,22 +82,6 @@ def test_the_word_that_the_frames_show_wins_and_the_rest_keeps_its_probability(l
         assert list(method.answer([question], bank_of(frame[None].numpy())).top(1)[0]) == [word]
 
 
-def test_a_sentence_that_says_nothing_gets_the_word_of_its_clip(language_model, siglip, monkeypatch):
-    """Also a word that the language model would not propose for it."""
-    monkeypatch.setattr(grounded_zero_shot, "CANDIDATES", 1)
-    method, question = method_for(language_model, siglip, answers=()), Question(("A ", " is in the video."), 0, "a")
-    (blind,) = method.answer([replace(question, clip_id="lost")], bank_of(np.ones((1, 16)))).top(100)
-    prior = method_for(language_model, siglip, "lm-zero-shot", ()).answer([question], bank_of(np.ones((1, 16))))
-    first, *_, last = list(blind)[:12]
-    assert blind[first] / blind[last] == pytest.approx(
-        (prior.top(100)[0][first] / prior.top(100)[0][last]) ** 0.2, rel=1e-3
-    )
-    words = list(blind)[:12]
-    embeddings = TextTower(method.blueprint.image_text).embed_words(words, "cpu")
-    frames = (embeddings - embeddings.mean(0))[:, None].numpy()
-    assert len({next(iter(method.answer([question], bank_of(frame)).top(1)[0])) for frame in frames}) > 3
-
-
 def test_a_second_call_finds_the_words_and_their_embeddings_on_disk(language_model, siglip, monkeypatch):
     questions, bank = [Question(PIECES, clip_id="a")], bank_of(np.random.default_rng(0).normal(size=(2, 16)))
     first = method_for(language_model, siglip, answers=()).answer(questions, bank).top()

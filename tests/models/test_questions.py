@@ -21,7 +21,8 @@ def question(text, *choices, clip_id="a"):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["SmolVLM", "Qwen2VL"])
-def test_a_question_after_one_reading_scores_as_in_a_chat_of_its_own(kind, tmp_path):
+def test_a_question_after_one_reading_scores_as_in_a_chat_of_its_own(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr("models.pretrained.captioner.READ_PIXELS_ALONE", ())
     folder, asked = str(write_vision_language_model(tmp_path, kind)), question("What moves?", "A circle", "Zebras")
     alone = Captioner(VisionLanguageConfig(model=folder, request=request_for(asked))).read_clip(SeenClip(FRAME), CPU)
     expected = torch.tensor(alone.log_probabilities(["A", "Answer: A", "B", "Answer: B"])).view(2, 2).logsumexp(1)
