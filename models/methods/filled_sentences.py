@@ -1,5 +1,6 @@
 """A blank's sentence with a word written in, and how likely a vision-language model finds it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeVar
@@ -73,6 +74,13 @@ def places_of(questions: Sequence[Question], prompts: Iterable[int], words: Sequ
         text = "".join(piece.replace(_BLANK, "") + filled.get(at, "") for at, piece in enumerate(question.pieces))
         places.append(Place(prompt, *make_prompt(text.split(_BLANK), _BLANK, someone).split(_BLANK)))
     return places
+
+
+def place_before_other_blanks(question: Question, prompt: int, someone: str) -> Place:
+    """Its right side ends at the next blank, since the sentence makes no sense with that left out."""
+    pieces = make_prompt([piece.replace(_BLANK, "") for piece in question.pieces], _BLANK, someone).split(_BLANK)
+    left = re.sub(" +", " ", "".join(pieces[: question.target + 1]))
+    return Place(prompt, left, pieces[question.target + 1].rstrip())
 
 
 def with_phrases(viewing: Viewing, place: Place, words: Iterable[str], max_words: int) -> list[str]:

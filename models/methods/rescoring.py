@@ -153,7 +153,7 @@ class Rescoring(Method):
     def _fill(
         self, questions: Sequence[Question], bank: FeatureBank, viewing: Viewing, rows: list[int], prompts: list[int]
     ) -> list[_Answer]:
-        """Of a sentence's several blanks, the surest is written in first."""
+        """A sentence's blanks are written in from left to right, as the model reads."""
         own = [questions[row] for row in rows]
         found = self._fill_at_once(own, prompts, viewing, bank)
 
@@ -162,14 +162,16 @@ class Rescoring(Method):
             for at, answer in zip(numbers, again, strict=True):
                 found[at] = answer
 
-        fill_in_order(own, lambda at: max((chance, word) for word, chance in found[at].words.items()), ask_again)
+        fill_in_order(own, lambda at: (-own[at].target, next(iter(found[at].words))), ask_again)
         return found
 
     def _fill_at_once(
         self, questions: Sequence[Question], prompts: Sequence[int], viewing: Viewing, bank: FeatureBank
     ) -> list[_Answer]:
         config, answers = self._config, self.blueprint.answers
-        places = sentences.places_of(questions, prompts, [""] * len(questions), self._someone)
+        places = [
+            sentences.place_before_other_blanks(*both, self._someone) for both in zip(questions, prompts, strict=True)
+        ]
         proposed = self._propose(questions, places, viewing, bank.device)
         fits, evidence = self._fit.of(questions, proposed, bank.device), self._evidence(questions, proposed, bank)
         priors, in_frames = [], []

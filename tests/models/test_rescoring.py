@@ -173,7 +173,7 @@ def count_clips_read(monkeypatch):
     return read
 
 
-def test_each_clip_is_read_once_and_the_surest_blank_is_written_in_first(method_for, bank, monkeypatch):
+def test_each_clip_is_read_once_and_its_blanks_are_filled_from_left_to_right(method_for, bank, monkeypatch):
     clips_read, captions, tokenise = count_clips_read(monkeypatch), [], Viewing.tokenise
     monkeypatch.setattr(Viewing, "tokenise", lambda self, texts: captions.extend(texts) or tokenise(self, texts))
     questions = [
@@ -182,7 +182,7 @@ def test_each_clip_is_read_once_and_the_surest_blank_is_written_in_first(method_
     ]
     first, second, _ = (next(iter(best)) for best in ask_method(method_for(), questions, bank).top())
     assert len(clips_read) == 2
-    assert f"{first.title()} circle moves {second}." in captions
+    assert {f"{first.title()} circle moves", f"{first.title()} circle moves {second}."} <= set(captions)
 
 
 class Scripted:

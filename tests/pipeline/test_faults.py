@@ -41,7 +41,7 @@ def interrupt(project, function, call, signal_name, *more):
 def test_sigkill_in_each_stage_loses_only_the_work_in_hand(fresh, reference):
     for stage, function, call in [
         ("BuildManifest", "manifests.manifest:locate", 1),
-        ("BuildBlanks", "manifests.text.blanks:build_blanks", 1),
+        ("BuildBlanks", "manifests.text.blanks:_single_blanks", 1),
         ("DecodeClips", "extractors.stores.frame_store:_Writer.add", 50),
         ("ExtractSpatial", "extractors.extraction:extract_shard", 2),
         (
