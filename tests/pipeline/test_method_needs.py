@@ -6,6 +6,7 @@ from unittest.mock import ANY
 import pytest
 
 from pipeline import PipelineError, Predictor, Settings
+from pipeline.config.presets import PRESETS
 from pipeline.launch import slurm
 from pipeline.runs.run import Run
 from tests.helpers.programs import BIN, ROOT
@@ -18,7 +19,7 @@ class JudgeSettings(VisionLanguageConfig, frozen=True):
     section = "judge"
 
     sharpness: float = 1.0
-    "Multiplies the weight."
+    "Multiplies the scores."
 
 
 class Rescoring("""
@@ -30,8 +31,8 @@ def copy_of_vlm(user_code):
     source = (ROOT / "models/methods/rescoring.py").read_text()
     head, body = source.split("\nclass Rescoring(")
     body = body.replace("VisionLanguageConfig", "JudgeSettings")
-    assert "self._config.weight *" in body
-    body = body.replace("self._config.weight *", "self._config.sharpness * self._config.weight *")
+    assert "/ self._config.temperature" in body
+    body = body.replace("/ self._config.temperature", "* self._config.sharpness / self._config.temperature")
     user_code({"mylab/__init__.py": "", "mylab/rescoring.py": head + OWN_SETTINGS + body})
 
 
@@ -45,11 +46,11 @@ def test_a_copy_of_vlm_in_a_users_package_works_as_the_built_in_one(copy_of_vlm,
     assert fresh.predictions() == expected[0]
     assert fresh.metrics() == expected[1] | {"variant": COPY, "method": COPY}
     jobs = slurm.groups(Run(fresh.settings(**own, judge_frames=2, slurm_gpus=2, run_device="auto"), "Answer"))
-    assert jobs[1].options["gres"] == "gpu:2"
+    assert jobs[-2].options["gres"] == "gpu:2"
 
-    done = fresh.luigi("Evaluate", "--judge-sharpness", "40", **own)
+    done = fresh.luigi("Evaluate", "--judge-weight", "40", **own)
     assert done.returncode == 0, done.stderr
-    assert "judge.sharpness 1 -> 40" in done.stderr
+    assert "judge.weight 1 -> 40" in done.stderr
     assert fresh.predictions() != expected[0]
 
     row, moved = fresh.table("predictions.csv")[-1], tmp_path / "moved"
@@ -62,7 +63,7 @@ def test_a_copy_of_vlm_in_a_users_package_works_as_the_built_in_one(copy_of_vlm,
 
     asked += ["--zero-shot", "--spatial-backbone", models["spatial_backbone"], "--lm-model", models["lm_model"]]
     built_in = vfib(*asked, "--model-variant=vlm", "--vlm-model", smolvlm)
-    asked += ["--judge-weight=1.75", "--judge-candidates=5"]  # what the preset `untrained` gives the section [vlm]
+    asked += [f"--judge-{key}={value}" for key, value in PRESETS["untrained"]["vlm"].items()]
     assert vfib(*asked, "--model-variant", COPY, "--judge-model", smolvlm) == built_in
     assert vfib(*asked, "--model-variant", COPY, "--judge-model", smolvlm, "--judge-sharpness=40") != built_in
 
@@ -136,7 +137,7 @@ def test_an_edit_to_one_method_retrains_only_that_method(models, smolvlm, fresh,
         }
 
     replace_in(code / "models/methods/variants.py", '    "random":', '    "new": Variant("New", None),\n    "random":')
-    replace_in(code / "models/methods/rescoring.py", "= 1e-12", "= 1e-9")
+    replace_in(code / "models/methods/rescoring.py", "_SPARE_WORDS = 2", "_SPARE_WORDS = 3")
     assert retrained() == {"vlm"}
     replace_in(code / "models/networks/baselines.py", "import torch\n", "import torch\nEDITED = 1\n")
     replace_in(code / "models/pretrained/text_tower.py", "a video of", "a photo of")
