@@ -79,7 +79,7 @@ def test_mixed_precision_is_used_only_if_every_process_trusts_it(monkeypatch, tm
     monkeypatch.setattr("models.learning.step.trains_in_bfloat16", lambda *_: True)
     monkeypatch.setattr("models.learning.step.sample_gradients", lambda *_, **__: None)
     monkeypatch.setattr("models.learning.step.gradient_error", lambda *_: 0.0)
-    monkeypatch.setattr("models.learning.processes.all_agree", lambda own: False)
+    monkeypatch.setattr("models.learning.processes.gathered", lambda own: [own, False])
     project, plain = TextProject(tmp_path / "project"), TextProject(tmp_path / "plain")
     project.run("Train")
     assert "not using bfloat16 training: another process refuses it" in capsys.readouterr().err

@@ -102,7 +102,7 @@ def test_on_the_page_a_clip_is_uploaded_asked_about_and_deleted_on_leaving(page,
         served.answerer.forget()  # the page then sends it again
         page.fill("[name=sentence]", sentence)
         page.keyboard.press("Enter")
-        expect(page.locator("#answers th")).to_have_text(rows)
+        expect(page.locator("#answers th")).to_have_text([f"{row} (unsure)" for row in rows])  # it has hardly learnt
     expect(page.locator("#sentence")).to_contain_text("<b>It</b> moves ")
     expect(page.locator("#attention img")).to_have_js_property("naturalWidth", 566)
     assert served.stored()
