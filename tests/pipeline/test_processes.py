@@ -2,11 +2,14 @@
 
 import signal
 import subprocess
+import warnings
 
 import psutil
 import pytest
 import torch
 
+from models.learning.feature_bank import FeatureBank
+from models.learning.processes import SharedGradients
 from models.learning.tensor_files import read_tensors
 from pipeline.caching.outputs import CHECKPOINT_PREFIX
 from pipeline.launch import slurm
@@ -85,3 +88,25 @@ def test_mixed_precision_is_used_only_if_every_process_trusts_it(monkeypatch, tm
     assert "not using bfloat16 training: another process refuses it" in capsys.readouterr().err
     plain.run("Train", run_fast_paths=False)
     torch.testing.assert_close(weights(project), weights(plain))
+
+
+def test_sharing_gradients_prints_no_warning(monkeypatch):
+    monkeypatch.setattr("models.learning.processes.count", lambda: 2)
+    layer = torch.nn.Linear(1, 1)
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        with warnings.catch_warnings(action="error"):
+            shared = SharedGradients(layer, layer)
+        shared.call(torch.ones(1)).backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert layer.weight.grad.item() == 1
+
+
+@pytest.mark.slow
+def test_features_leave_the_devices_memory_to_a_vision_language_model(smolvlm, fresh, monkeypatch):
+    """The check of its memory counts on an empty GPU."""
+    preloaded, batches = [], FeatureBank.batches
+    monkeypatch.setattr(FeatureBank, "batches", lambda bank, of: preloaded.append(bank.resident) or batches(bank, of))
+    fresh.run("Answer", model_variant="vlm-lora", vlm_model=smolvlm, train_epochs=1, evaluate_text_control=False)
+    assert set(preloaded) == {False}
