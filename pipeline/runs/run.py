@@ -70,13 +70,13 @@ class Run(StageGraph):
 
     @cached_property
     def _unread_clips(self) -> frozenset[str]:
-        """Where no method learns, only the clips that are answered are read. A run that scores nothing reads all."""
+        """Those of the splits that no method learns from or answers. A run that scores nothing reads all."""
         if self.sweep or not self.annotated or not any(isinstance(each, ModelStage) for each in self.stages):
             return frozenset()
         stages = closure(self.target, self.whole)
-        if any(stage.reads_training_clips for stage in stages if isinstance(stage, ModelStage)):
-            return frozenset()
         splits = {split for stage in stages if isinstance(stage, AnswerStage) for split in stage.splits}
+        if any(stage.reads_training_clips for stage in stages if isinstance(stage, ModelStage)):
+            splits |= {"train", "val"}
         return self.sentences.clips_outside(splits)
 
     def _audit(self) -> AuditStage:

@@ -37,6 +37,13 @@ def test_a_method_that_learns_nothing_leaves_the_training_clips_to_a_later_run(m
         np.testing.assert_allclose(stored(fresh).vectors(clip_id), stored(whole).vectors(clip_id), atol=0.02)
 
 
+def test_tuning_on_validation_leaves_the_test_clips_to_a_later_run_that_trains_nothing_again(fresh, reference):
+    fresh.run(evaluate_splits="val")
+    assert set(stored(fresh).clip_ids) == clips_in(fresh, "training") | clips_in(fresh, "val")
+    assert "Train" not in fresh.run()
+    assert fresh.metrics()["clips"] == reference.metrics()["clips"]
+
+
 def test_without_the_videos_a_training_is_refused_and_never_reads_zeros(models, fresh, capsys):
     fresh.run("Evaluate", **models)
     (fresh.data / "videos").rename(fresh.data / "archive")
