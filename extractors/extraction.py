@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from extractors.backbones.batch_runner import Batch, BatchRunner
+from extractors.controls import ONE_FRAME
 from extractors.stores import hdf5
 from extractors.stores.clip_pictures import ClipPictures
 from extractors.stores.frame_store import FrameStore
@@ -52,19 +53,25 @@ def extract_shard(
         hdf5.write_names(file, "clip_ids", clip_ids)
         file["counts"] = np.bincount(entries["clip"], minlength=len(clip_ids))
         file["times"] = entries["seconds"]
+        copies = np.ones(len(entries), int)
+        if control == ONE_FRAME:  # a clip's pictures are then all the same
+            _, firsts, copies = np.unique(entries["clip"], return_index=True, return_counts=True)
+            entries = entries[firsts]
 
         starts = range(0, len(entries), runner.batch_size)
         batches = (entries[start : start + runner.batch_size] for start in starts)
         gaps = _frame_seconds(store, clip_ids) if runner.reads_time and store.shots_are_lists else lambda rows: None
         results = runner.run(Batch(read(rows), rows["clip"], gaps(rows)) for rows in batches)
         ends_a_clip = np.diff(entries["clip"], append=-1)
-        last_clip, last_grid = -1, np.zeros(())
+        last_clip, last_grid, written = -1, np.zeros(()), 0
         for start, (vectors, clips, grids) in zip(starts, results, strict=True):
             if start == 0:  # contiguous datasets: a random row reads 30 times faster than from chunks
-                file.create_dataset("vectors", (len(entries), vectors.shape[1]), "<f2")
+                file.create_dataset("vectors", (copies.sum(), vectors.shape[1]), "<f2")
                 if grids is not None:
                     file.create_dataset("grids", (len(clip_ids), *grids.shape[1:]), "<f2")
-            file["vectors"][start : start + len(vectors)] = vectors
+            rows = vectors.repeat(copies[start : start + len(vectors)], 0)
+            file["vectors"][written : written + len(rows)] = rows
+            written += len(rows)
             if grids is not None:
                 if clips[0] == last_clip:  # the clip began in the batch before
                     grids[0] = np.maximum(grids[0], last_grid)

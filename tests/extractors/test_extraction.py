@@ -17,6 +17,7 @@ from extractors.streams import stream_of
 from extractors.video import images
 from extractors.video.messages import Picture
 from extractors.video.sampling import PictureKind, Slot
+from vfib_common.guard import Guard, guarding
 
 COUNTS = {"a": 5, "b": 1, "c": 3}
 TINY = {"backbone": "timm/test_resnet", "weights": "random", "size": 64}
@@ -69,6 +70,19 @@ def test_extracting_only_the_pictures_that_a_view_reads_gives_the_same_vectors(f
     few = FeatureStore([frames.with_name("few.h5")])
     assert [few.times(clip_id).tolist() for clip_id in COUNTS] == [[0, 1, 2], [0], [0, 0.5, 1]]
     np.testing.assert_allclose(few.vectors("a"), whole.vectors("a")[::2], rtol=2e-3, atol=1e-4)
+
+
+def test_under_the_control_one_frame_each_clips_picture_goes_through_the_backbone_once(frames):
+    whole, backbone, seen = extract(frames, SpatialConfig(**TINY)), load_backbone(SpatialConfig(**TINY)), []
+    backbone.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    with guarding(Guard(enabled=False)), BatchRunner(backbone) as runner:
+        runner.batch_size = 2
+        extract_shard(runner, frames, frames.with_name("still.h5"), kind=PictureKind.KEY_FRAME, control="one-frame")
+    still = FeatureStore([frames.with_name("still.h5")])
+    assert seen == [2, 1]
+    for clip_id, count in COUNTS.items():
+        expected = whole.vectors(clip_id)[[count // 2] * count]
+        np.testing.assert_allclose(still.vectors(clip_id), expected, rtol=2e-3, atol=1e-4)
 
 
 def test_progress_counts_a_clip_when_its_last_frame_is_done(frames):
