@@ -206,7 +206,7 @@ def test_only_a_vision_language_model_gets_several_gpus(fresh, models, smolvlm):
     options = models | {"model_variant": "vlm", "vlm_model": smolvlm, "run_device": "auto", "slurm_gpus": 3}
     lines = fresh.vfib("submit", "--dry-run", **options).splitlines()
     asked = {line.split()[0]: line.partition("gres=")[2][:5] for line in lines if "gres=" in line}
-    assert asked == {"ExtractSpatial": "gpu:1", "Train": "gpu:1", "Answer": "gpu:3"}
+    assert asked == {"Check": "gpu:3", "ExtractSpatial": "gpu:1", "Train": "gpu:1", "Answer": "gpu:3"}
 
 
 def test_a_training_on_two_nodes_ends_with_the_weights_of_one_process(paused, tmp_path):
