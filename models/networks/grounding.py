@@ -36,7 +36,9 @@ class GroundedNetwork(Network):
     def forward(self, text: Text, video: Views) -> Scores:
         frames, standardised = video["frames"], self.standardise["frames"](video["frames"])
         sentence_BD = self.encoder(text, {"frames": standardised})
-        evidence_BTV = functional.normalize(frames.values_BTD.float(), dim=2) @ self.answers_VD.T
+        # The answers' evidence shares a large offset, beside which bfloat16 would round their differences away.
+        with torch.autocast(sentence_BD.device.type, enabled=False):
+            evidence_BTV = functional.normalize(frames.values_BTD.float(), dim=2) @ self.answers_VD.T
         trust_B1 = 1 + self.trust(sentence_BD * self.size**-0.5)
         in_time = {view: scale(video[view]) for view, scale in self.standardise.items() if view != "frames"}
         seen, attention = self.look(sentence_BD, in_time)
