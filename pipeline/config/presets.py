@@ -20,7 +20,7 @@ _BEST: Values = {
     "temporal": {"backbone": "flow"},
     "model": {"variant": "cascade(grounded,vlm-lora)", "evidence_weight": 0.45},
     "cascade": {"candidates": 6},
-    "lm": {"dropout": False},
+    "lm": {"model": "FacebookAI/roberta-large", "dropout": False},
     "vlm": {"frames": 2, "new_words": True},
 }
 
@@ -59,7 +59,6 @@ PRESETS: dict[str, Values] = {
     "large": _BEST
     | {
         "spatial": {"backbone": "hf/google/siglip2-large-patch16-256", "max_frames": 8},
-        "lm": {"model": "FacebookAI/roberta-large", "dropout": False},
         "vlm": _BEST["vlm"] | {"model": "HuggingFaceTB/SmolVLM2-2.2B-Instruct", "frames": 4},
     },
     UNTRAINED: {
