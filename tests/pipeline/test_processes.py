@@ -108,5 +108,6 @@ def test_features_leave_the_devices_memory_to_a_vision_language_model(smolvlm, f
     """The check of its memory counts on an empty GPU."""
     preloaded, batches = [], FeatureBank.batches
     monkeypatch.setattr(FeatureBank, "batches", lambda bank, of: preloaded.append(bank.resident) or batches(bank, of))
-    fresh.run("Answer", model_variant="vlm-lora", vlm_model=smolvlm, train_epochs=1, evaluate_text_control=False)
+    little = {"train_epochs": 1, "vlm_training_clips": 1, "evaluate_splits": "val", "evaluate_text_control": False}
+    fresh.run("Answer", model_variant="vlm-lora", vlm_model=smolvlm, **little)
     assert set(preloaded) == {False}
