@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from models.blueprint import Blueprint
+from models.learning.devices import mixed_precision
 from models.networks.components import Text, Views
 from models.networks.language import VideoEncoder, zero_linear
 from models.networks.network import Network, Scores
@@ -37,7 +38,7 @@ class GroundedNetwork(Network):
         frames, standardised = video["frames"], self.standardise["frames"](video["frames"])
         sentence_BD = self.encoder(text, {"frames": standardised})
         # The answers' evidence shares a large offset, beside which bfloat16 would round their differences away.
-        with torch.autocast(sentence_BD.device.type, enabled=False):
+        with mixed_precision(sentence_BD.device, enabled=False):
             evidence_BTV = functional.normalize(frames.values_BTD.float(), dim=2) @ self.answers_VD.T
         trust_B1 = 1 + self.trust(sentence_BD * self.size**-0.5)
         in_time = {view: scale(video[view]) for view, scale in self.standardise.items() if view != "frames"}
