@@ -29,7 +29,7 @@ class Progress(AbstractContextManager["Progress"]):
     def __init__(self, label: str, total: int, unit: str, listener: Listener | None = None, bar: bool = True) -> None:
         self._label, self._total, self._unit, self._listener = label, total, unit, listener
         self._done = self._skipped = 0
-        self._started = self._logged = time.monotonic()
+        self._started = self._at_work = self._logged = time.monotonic()
         self._told = 0.0
         self._lock = threading.Lock()
         self._bar = None
@@ -47,7 +47,11 @@ class Progress(AbstractContextManager["Progress"]):
         return max(0, self._total - self._done)
 
     def skip(self, count: int) -> None:
-        """Count work that was done elsewhere, and keep it out of the rate."""
+        """Count work that was done elsewhere. The rate leaves it out and, if it comes first, the time until then."""
+        if self._done == self._skipped:
+            self._at_work = time.monotonic()
+            if self._bar is not None:
+                self._bar.unpause()
         self._skipped += count
         self.advance(count)
 
@@ -66,7 +70,7 @@ class Progress(AbstractContextManager["Progress"]):
 
     def _line(self) -> str:
         elapsed = time.monotonic() - self._started
-        rate = (self._done - self._skipped) / max(elapsed, 1e-6)
+        rate = (self._done - self._skipped) / max(time.monotonic() - self._at_work, 1e-6)
         line = f"{self._label}: {self._done:,}/{self._total:,} {self._unit}"
         if rate:
             line += f", {rate:,.{1 if rate >= 1 else 3}f}/s"
