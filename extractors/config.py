@@ -58,11 +58,6 @@ class StreamConfig(BaseModel, frozen=True, extra="forbid", use_attribute_docstri
         return None
 
     @property
-    def clip_limit(self) -> int | None:
-        """How many of the training clips get features. None: all."""
-        return None
-
-    @property
     def unread(self) -> tuple[str, ...]:
         """The fields that have no effect, given the others."""
         return ()
@@ -257,14 +252,12 @@ class VisionConfig(BackboneConfig, frozen=True):
         "backbone": ("vlm", "model"),
         "revision": ("vlm", "revision"),
         "max_frames": ("vlm", "frames"),
-        "training_clips": ("vlm", "training_clips"),
     }
     not_settable = (*follows, "weights", "size", "interpolation")
 
     backbone: str = ""
     size: int = 0
     max_frames: int = 1
-    training_clips: int | None = None
     store: bool = False
     """Run the vision tower as a stage for vlm too, as it is for vlm-lora. That pays when several runs share it."""
 
@@ -275,7 +268,3 @@ class VisionConfig(BackboneConfig, frozen=True):
     @property
     def picture_limit(self) -> int | None:
         return self.max_frames
-
-    @property
-    def clip_limit(self) -> int | None:
-        return self.training_clips

@@ -20,7 +20,7 @@ from pipeline.features.recipe import DECODE_KEYS, LOCAL_MODEL, PER_FRAME, UNKNOW
 from vfib_common.hub_files import HubError, find_commit, folder_digest
 
 _ENLARGED_SHOT_SIZE = 224
-_NOT_IN_KEY_AS_GIVEN = {"revision", "interpolation", "int8", PER_FRAME, "store", "features_rate", "training_clips"}
+_NOT_IN_KEY_AS_GIVEN = {"revision", "interpolation", "int8", PER_FRAME, "store", "features_rate"}
 
 
 def recipe_from_settings(settings: Settings, stream: Stream) -> Recipe:

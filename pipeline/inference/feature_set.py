@@ -80,7 +80,12 @@ class FeatureSet:
 
 def _may_lack_clips(name: str) -> bool:
     """Whether a clip without this stream need not have failed: it may be silent, or left out by a method's setting."""
-    return bool((stream := all_streams().get(name)) and (stream.is_sound or stream.config.follows))
+    return _is_of_a_method(name) or bool((stream := all_streams().get(name)) and stream.is_sound)
+
+
+def _is_of_a_method(name: str) -> bool:
+    """As the tokens of a vision-language model's tower are. Such a stream has only the clips that its method read."""
+    return bool((stream := all_streams().get(name)) and stream.config.follows)
 
 
 def open_features(
@@ -98,7 +103,8 @@ def open_features(
     stores, made_by = {}, {}
     for name, features in found.features.items():
         stores[name] = FeatureStore(whole_folder(cache, shard) / FEATURES_FILE for shard in features.shards)
-        if count := sum(len(left_out_of(Stored(cache, shard))) for shard in features.shards):
+        count = sum(len(left_out_of(Stored(cache, shard))) for shard in features.shards)
+        if count and not _is_of_a_method(name):
             raise PipelineError(
                 f"{count:,} clips have no {name} features, since the run did not read them; "
                 f"run {all_streams()[name].stage_name} with the same flags first"

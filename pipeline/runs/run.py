@@ -5,6 +5,7 @@ from functools import cached_property, partial
 
 from extractors.streams import SPATIAL, all_streams
 from extractors.video.messages import Failure
+from manifests.formats.rows import SPLITS
 from manifests.manifest import Clip
 from models.methods.variants import VARIANTS
 from pipeline.bundles.given_model import GivenModel
@@ -65,19 +66,29 @@ class Run(StageGraph):
         return Needs(
             shots=not is_read or any(recipe.reads_shots for recipe in recipes),
             true_shapes=any(variant.reads_pictures for model in models for variant in model.variants),
-            unread=lambda: self._unread_clips,
+            unread=self._unread_in,
         )
+
+    def _unread_in(self, stage: Stage) -> frozenset[str]:
+        """The clips that no method learns from or answers by way of this stage."""
+        whole = closure(self.whole)
+        readers = [each for each in whole if isinstance(each, ModelStage | AnswerStage) and _depends_on(each, stage)]
+        models = [each for each in readers if isinstance(each, ModelStage)]
+        is_for_them = all(_depends_on(self.whole, each) for each in self.stages if isinstance(each, ShardedStage))
+        if self.sweep or not (models and is_for_them):
+            return frozenset()
+        splits = {split for each in readers if isinstance(each, AnswerStage) for split in each.splits}
+        if any(isinstance(each, ModelStage) for each in self.stages):
+            models = [model for model in models if model.reads_training_clips]
+        else:  # decoding or extraction alone makes all that a later task might read
+            splits |= {"test"}
+        read = [*map(self.sentences.clips_of, splits), *(model.learnt_clips for model in models)]
+        return frozenset().union(*map(self.sentences.clips_of, SPLITS)).difference(*read)
 
     @cached_property
     def _unread_clips(self) -> frozenset[str]:
-        """Those of the splits that no method learns from or answers. A run that scores nothing reads all."""
-        if self.sweep or not self.annotated or not any(isinstance(each, ModelStage) for each in self.stages):
-            return frozenset()
-        stages = closure(self.target, self.whole)
-        splits = {split for stage in stages if isinstance(stage, AnswerStage) for split in stage.splits}
-        if any(stage.reads_training_clips for stage in stages if isinstance(stage, ModelStage)):
-            splits |= {"train", "val"}
-        return self.sentences.clips_outside(splits)
+        """In any stage."""
+        return self._unread_in(self.sentences) if self.annotated else frozenset()
 
     def _audit(self) -> AuditStage:
         if (preset := self.as_asked.given["run"].get("preset", UNTRAINED)) != UNTRAINED:
@@ -280,3 +291,7 @@ class Run(StageGraph):
 
     def _clip_tables(self) -> list[ClipTable]:
         return [stage for stage in self.stages if isinstance(stage, ClipTable) and stage.complete()]
+
+
+def _depends_on(stage: Stage, earlier: Stage) -> bool:
+    return any(each.id == earlier.id for each in closure(stage))

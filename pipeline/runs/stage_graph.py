@@ -30,7 +30,6 @@ from pipeline.stages.evaluate_model import ONE_OF_SEVERAL_SEEDS, Control, Evalua
 from pipeline.stages.extract_features import ExtractStage, FeaturesStage, TranscribeStage
 from pipeline.stages.import_features import ArraysStage, ImportStage
 from pipeline.stages.manifest_steps import DemoStage
-from pipeline.stages.sharded import ChosenClips
 from pipeline.stages.train_model import CopyModelStage, TrainStage
 
 _Stage = TypeVar("_Stage", bound=Stage)
@@ -86,13 +85,10 @@ class StageGraph:
         return self._features[stream.name]
 
     def _make_features(self, stream: Stream) -> FeaturesStage:
-        recipe, only = recipe_from_settings(self.settings, stream), None
+        recipe = recipe_from_settings(self.settings, stream)
         if recipe.ready_features:
             return ImportStage(self.context, ArraysStage(self.context, self.sentences, recipe))
-        if count := recipe.config.clip_limit:
-            sentences = self.sentences
-            only = ChosenClips(f"{count} training clips of {sentences.id}", lambda: sentences.clips_kept(count))
-        return ExtractStage(self.context, recipe, self.decoding(recipe.sampling), only)
+        return ExtractStage(self.context, recipe, self.decoding(recipe.sampling))
 
     @cached_property
     def speech(self) -> TranscribeStage:

@@ -1,7 +1,7 @@
 """The step of BuildManifest that reads the annotations into a table of sentences."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -139,9 +139,6 @@ class SentencesStage(TableStage):
     def _clips_by_split(self) -> dict[str, frozenset[str]]:
         pairs = {(row.split, row.clip_id) for row in self.each_sentence()}
         return {split: frozenset(clip_id for own, clip_id in pairs if own == split) for split in SPLITS}
-
-    def clips_outside(self, splits: Collection[str]) -> frozenset[str]:
-        return frozenset().union(*map(self.clips_of, SPLITS)).difference(*map(self.clips_of, splits))
 
     def clips_kept(self, training_clips: int) -> frozenset[str]:
         """All held-out clips and this many training clips, drawn by name so that a larger number only adds clips."""

@@ -28,7 +28,7 @@ from pipeline.features.extractors import FRAMES_FILE
 from pipeline.features.nvdec_tally import NvdecTally
 from pipeline.hardware import machine
 from pipeline.progress import Progress
-from pipeline.stages.base import FORCED, Resources, is_forced
+from pipeline.stages.base import FORCED, Resources, Stage, is_forced
 from pipeline.stages.build_manifest import ClipsStage
 from pipeline.stages.earlier_readers import READER, revision_of
 from pipeline.stages.sharded import LEFT_OUT, ShardedStage, failures_in
@@ -49,8 +49,8 @@ class Needs(NamedTuple):
 
     shots: bool = True
     true_shapes: bool = False
-    unread: Callable[[], frozenset[str]] = frozenset
-    """Gives the clips that it does not read at all, once the manifest is built."""
+    unread: Callable[[Stage], frozenset[str]] = lambda stage: frozenset()
+    """Gives the clips that it does not read in a stage, once the manifest is built."""
 
 
 class DecodeStage(ShardedStage):
@@ -92,7 +92,10 @@ class DecodeStage(ShardedStage):
 
     @cached_property
     def unread(self) -> frozenset[str]:
-        return self._needs().unread()
+        return self.unread_in(self)
+
+    def unread_in(self, stage: Stage) -> frozenset[str]:
+        return self._needs().unread(stage)
 
     @property
     def description(self) -> str:

@@ -27,15 +27,17 @@ from pipeline.features.resolving import user_modules
 from pipeline.features.speech import SPEECH_FILE, SpeechModel, read_speech
 from pipeline.hardware import machine
 from pipeline.progress import Progress, say
-from pipeline.stages.base import Resources
+from pipeline.stages.base import NEW, Resources
 from pipeline.stages.decode_clips import DecodeStage
 from pipeline.stages.earlier_readers import READER, revision_of
-from pipeline.stages.sharded import LEFT_OUT, ChosenClips, ShardedStage, failures_in
+from pipeline.stages.sharded import LEFT_OUT, ChosenClips, ShardedStage, failures_in, left_out_of
 from pipeline.stages.shards import ShardWriters
 
 _VERSION = [DECODE_VERSION, EXTRACT_VERSION]
 _CONTROL_VERSION = 2
 """Of the controls that choose frames or draw an order."""
+_FAST_SHOTS = "fast_shots"
+"""A note in a record."""
 _PICTURE_CODE = ("extractors.backbones", "extractors.extraction", "extractors.stores.clip_pictures")
 _SOUND_CODE = ("extractors.backbones.sound", "extractors.sound_extraction")
 
@@ -53,7 +55,7 @@ class FeaturesStage(ShardedStage):
     @property
     def stored_recipe(self) -> Recipe:
         """With what its shards say of how they were made."""
-        is_fast = self.recipe.fast_shots or any(output.notes.get("fast_shots") for output in self.outputs)
+        is_fast = self.recipe.fast_shots or any(output.notes.get(_FAST_SHOTS) for output in self.outputs)
         return replace(self.recipe, fast_shots=is_fast)
 
     def under(self, control: str, views: Collection[str], clips: ChosenClips) -> "FeaturesStage":
@@ -92,9 +94,9 @@ class ExtractorStage(ShardedStage):
     def videos_gone(self) -> bool:
         return self.decode.videos_gone
 
-    @property
+    @cached_property
     def unread(self) -> frozenset[str]:
-        return self.decode.unread
+        return self.decode.unread_in(self)
 
     def staleness(self, index: int) -> str | None:
         return self._why_all_is_redone(index) or self.why_some_are_redone(index)
@@ -165,15 +167,27 @@ class ExtractorStage(ShardedStage):
                     draft.stamp = old.stamp  # clips are only added, so what was made from the others still holds
                 draft.notes |= self._notes_on_decoding(index) | self.code_notes
                 draft.notes |= {"failed": failed, LEFT_OUT: sorted(left_out)}
-                shard = Shard(
-                    own - kept - left_out, decoded.folder / FRAMES_FILE, draft.folder, progress.advance, self.control
-                )
+                copied = self._held_elsewhere(index, own - kept - left_out)
+                new = own.difference(kept, left_out, *copied.values())
+                shard = Shard(new, decoded.folder / FRAMES_FILE, draft.folder, progress.advance, self.control)
                 draft.notes |= self.extractor.write(shard)
-                if kept:
-                    self.add_clips(self.outputs[index], kept, draft.folder)
+                draft.notes |= {_FAST_SHOTS: True} if any(each.notes.get(_FAST_SHOTS) for each in copied) else {}
+                if holders := copied | ({self.outputs[index]: kept} if kept else {}):
+                    self.add_clips(holders, draft.folder)
 
-    def add_clips(self, stored: Stored, clip_ids: set[str], folder: Path) -> None:
-        """Add these clips of an earlier shard to the files in the folder."""
+    def _held_elsewhere(self, index: int, clip_ids: set[str]) -> dict[Stored, set[str]]:
+        """The other shards that have some of these clips, as after a video was added or --data-limit was raised."""
+        if self.forced or self.videos_gone or self._why_all_is_redone(index) not in (None, NEW):
+            return {}
+        found = {}
+        for stored, held in self.stored_with(index, clip_ids).items():
+            if stored.name != self.outputs[index].name and (record := stored.record()):
+                held -= left_out_of(stored) | {failure.clip_id for failure in failures_in(record)}
+                found[stored] = held - (self.find_outdated(index, record) if revision_of(record) < REVISION else set())
+        return {stored: held for stored, held in found.items() if held}
+
+    def add_clips(self, holders: dict[Stored, set[str]], folder: Path) -> None:
+        """Add these clips of earlier shards to the files in the folder."""
         raise NotImplementedError
 
     def _notes_on_decoding(self, index: int) -> dict[str, Any]:
@@ -231,8 +245,8 @@ class ExtractStage(ExtractorStage, FeaturesStage):
     def copy_clips(self, holders: dict[Stored, set[str]], folder: Path) -> None:
         _join_features([(stored.folder, clip_ids) for stored, clip_ids in holders.items()], folder)
 
-    def add_clips(self, stored: Stored, clip_ids: set[str], folder: Path) -> None:
-        _join_features([(folder, None), (stored.folder, clip_ids)], folder)
+    def add_clips(self, holders: dict[Stored, set[str]], folder: Path) -> None:
+        _join_features([(folder, None), *((stored.folder, clip_ids) for stored, clip_ids in holders.items())], folder)
 
     @contextmanager
     def shard_maker(self, todo: list[int], part: Part | None, device: str) -> Iterator[Callable[[int], None]]:
@@ -246,7 +260,7 @@ class ExtractStage(ExtractorStage, FeaturesStage):
             raise PipelineError("another run has decoded these clips again without their shots; run again")
         fast_paths = self.decode.outputs[index].notes.get("fast_paths", {})
         is_fast = self.recipe.reads_shots and SMALL_SHOT_FRAMES.name in fast_paths
-        return super()._notes_on_decoding(index) | {**self.recipe.asked, "fast_shots": is_fast}
+        return super()._notes_on_decoding(index) | {**self.recipe.asked, _FAST_SHOTS: is_fast}
 
 
 def _join_features(sources: list[tuple[Path, set[str] | None]], folder: Path) -> None:
@@ -280,8 +294,9 @@ class TranscribeStage(ExtractorStage):
         written = {clip_id for clip_id, text in read_speech([] if output.damage() else [output.folder]).items() if text}
         return written if sound.damage() else clips_with_speechless_sound(sound.folder / FRAMES_FILE, written)
 
-    def add_clips(self, stored: Stored, clip_ids: set[str], folder: Path) -> None:
-        kept = {clip_id: text for clip_id, text in read_speech([stored.folder]).items() if clip_id in clip_ids}
+    def add_clips(self, holders: dict[Stored, set[str]], folder: Path) -> None:
+        texts = ((each, ids) for stored, ids in holders.items() for each in read_speech([stored.folder]).items())
+        kept = {clip_id: text for (clip_id, text), ids in texts if clip_id in ids}
         write_json(folder / SPEECH_FILE, {"speech": kept | read_speech([folder])}, indent=1)
 
     def can_copy_from(self, record: Record) -> bool:

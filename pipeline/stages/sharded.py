@@ -144,15 +144,21 @@ class ShardedStage(Stage):
     def holders(self, index: int) -> dict[Stored, set[str]]:
         """With the videos gone, the earlier shards that a new one can be copied from, and the clips to take of each.
 
-        Dropping a row changes its shard's key, though every clip of it is already stored. Empty if one is not.
+        Dropping a row changes its shard's key, though every clip of it is already stored. Empty if the run
+        reads one that is not.
         """
         if not self.videos_gone or self.forced or self.staleness(index) != NEW:
             return {}
-        found = defaultdict(set)
-        for clip_id, content in self.outputs[index].ingredients["clips"].items():
-            if not (holder := self._holder_of.get((clip_id, *content))):
-                return {}
-            found[holder].add(clip_id)
+        clip_ids = {clip.clip_id for clip in self.shards[index]}
+        found = self.stored_with(index, clip_ids)
+        return {} if clip_ids.difference(self.unread, *found.values()) else found
+
+    def stored_with(self, index: int, clip_ids: set[str]) -> dict[Stored, set[str]]:
+        """For these clips of a shard, the latest stored shards that list them under the same settings."""
+        found, contents = defaultdict(set), self.outputs[index].ingredients["clips"]
+        for clip_id in sorted(clip_ids):
+            if holder := self._holder_of.get((clip_id, *contents[clip_id])):
+                found[holder].add(clip_id)
         return found
 
     def needs_upstream(self, index: int) -> bool:
@@ -192,7 +198,8 @@ class ShardedStage(Stage):
                 )
                 wholes = (pair for stored in holders for pair in stored.notes.get(WHOLE_DIGESTS, ()))
                 draft.notes = next(iter(holders)).notes | draft.notes | self.notes_of_copy(holders)
-                left_out = (each for at, ids in holders.items() for each in left_out_of(at) & ids)
+                held = (ids - left_out_of(at) for at, ids in holders.items())
+                left_out = {clip.clip_id for clip in self.shards[index]}.difference(*held)
                 draft.notes |= {"failed": sorted(failed), LEFT_OUT: sorted(left_out), WHOLE_DIGESTS: list(wholes)}
                 if READER in draft.notes:
                     draft.notes[READER] = min(revision_of(record) for stored in holders if (record := stored.record()))

@@ -54,6 +54,7 @@ class ModelStage(Stage):
         *("manifests.question_ids", "pipeline.features.banks", "pipeline.features.recipe"),
         *("extractors.stores.feature_store", "extractors.stores.views"),
     )
+    _clip_limit: int | None = None
 
     def __init__(
         self,
@@ -102,6 +103,12 @@ class ModelStage(Stage):
         """A user's `fit` may, even if it learns nothing."""
         members = zip(self._names, self.variants, strict=True)
         return bool(self.clips.stages) and any(variant.learns or is_user_code(name) for name, variant in members)
+
+    @property
+    def learnt_clips(self) -> frozenset[str]:
+        """The training and validation clips that it would read."""
+        learnt = self.blanks.manifest.learnt_clips
+        return learnt & self.blanks.manifest.clips_kept(self._clip_limit) if self._clip_limit else learnt
 
     @property
     def reads_several_frames(self) -> bool:
@@ -216,9 +223,7 @@ class TrainStage(ModelStage):
             each if isinstance(each, str) else each.__qualname__
             for each in (*variant.components, *variant.optional_visual)
         ]
-        limits = [recipe.config.clip_limit for recipe in clips.recipes.values()]
-        limits += [settings.vlm.training_clips] if VisionLanguageConfig in variant.settings else []
-        self._clip_limit = min(filter(None, limits), default=None)
+        self._clip_limit = settings.vlm.training_clips if VisionLanguageConfig in variant.settings else None
         values |= {"vlm.training_clips": self._clip_limit} if self._clip_limit else {}
         views = {view: stage.recipe.stream.views[view] for view, stage in clips.features.items()}
         definition = {"settings": values, "views": digest([views, list(map(view_of, variant.components))])}
@@ -293,7 +298,7 @@ class TrainStage(ModelStage):
             settings=self.settings,
             blueprint=self.blueprint,
             rows=self.rows(),
-            clips=self.blanks.manifest.clips_kept(self._clip_limit) if self._clip_limit else None,
+            clips=self.learnt_clips if self._clip_limit else None,
             media=self.clips.media(),
             start=self.given.bundle.with_models_at(self.settings) if self.given else None,
             checkpoint=self._checkpoint(),

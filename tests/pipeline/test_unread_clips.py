@@ -1,10 +1,13 @@
 """A run decodes and extracts only the clips that it reads. A later one adds the others, and keeps the rest."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 
 from extractors.stores.feature_store import FeatureStore
 from pipeline import PipelineError, open_features
+from pipeline.features.extractors import PictureExtractor
 
 pytestmark = pytest.mark.slow
 
@@ -50,3 +53,45 @@ def test_without_the_videos_a_training_is_refused_and_never_reads_zeros(models, 
     assert fresh.run("Evaluate", **models) == {}
     assert not fresh.tries("Train", **models | {"model_variant": "grounded"})
     assert "clips must be decoded" in capsys.readouterr().err
+
+
+@pytest.fixture
+def extracted(monkeypatch):
+    """By what each extractor makes, the clips that it is given from now on."""
+    given, write = defaultdict(list), PictureExtractor.write
+
+    def note(extractor, shard):
+        given[extractor.recipe.stream.name] += shard.clip_ids
+        return write(extractor, shard)
+
+    monkeypatch.setattr(PictureExtractor, "write", note)
+    return given
+
+
+def test_each_stream_has_only_the_clips_that_its_own_methods_read(models, smolvlm, fresh, extracted):
+    training, validation = clips_in(fresh, "training"), clips_in(fresh, "val")
+    both = {"model_variant": "cascade(grounded,vlm)", "vlm_model": smolvlm, "vision_store": True, "train_epochs": 0}
+    fresh.run("Evaluate", **models | both, evaluate_splits="val", evaluate_text_control=False)
+    assert (set(extracted["spatial"]), set(extracted["vision"])) == (training | validation, validation)
+
+
+def test_more_training_clips_for_a_vision_language_model_are_added_to_those_it_had(smolvlm, fresh, extracted):
+    lora = {"model_variant": "vlm-lora", "vlm_model": smolvlm, "train_epochs": 0, "evaluate_splits": "val"}
+    for goal, count in (("Train", 2), ("Train", 3)):
+        fresh.run(goal, **lora, vlm_training_clips=count)
+        assert len(extracted["vision"]) == len(clips_in(fresh, "val")) + count
+    fresh.run("ExtractVision", **lora, vlm_training_clips=3)
+    assert len(extracted["vision"]) == len(clips_in(fresh, "val") | clips_in(fresh, "test")) + 3
+
+
+def test_no_clip_is_extracted_twice_when_the_shards_change_unless_that_is_forced(fresh, reference, extracted):
+    fresh.run("ExtractSpatial", data_limit=3)
+    assert 0 < len(extracted["spatial"]) < len(fresh.videos())
+    fresh.run("ExtractSpatial")
+    fresh.run("ExtractSpatial", decode_shard_clips=1000)
+    found, expected = open_features(fresh.work), open_features(reference.work)
+    assert sorted(extracted["spatial"]) == found.clip_ids == expected.clip_ids
+    for clip_id in found.clip_ids:
+        np.testing.assert_allclose(found[clip_id].spatial, expected[clip_id].spatial, atol=0.02)
+    fresh.run("ExtractSpatial", decode_shard_clips=1, run_force="ExtractSpatial")
+    assert len(extracted["spatial"]) == 2 * len(found)
