@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import inspect
 import tempfile
 import time
 from collections.abc import Callable
@@ -25,6 +26,10 @@ from pipeline.inference.queries import Query
 from vfib_common.bfloat16 import has_bfloat16
 
 _TOKENS_PROPOSED = 200
+_CLIPS_TO_WARM_UP = 2
+_CLIPS_IN_A_TURN = 16
+
+Answerer = Callable[[list[Query]], list[str]]
 
 
 class PlainScript:
@@ -61,7 +66,8 @@ class PlainScript:
         rows_KL = torch.tensor([[token, *after] for token in tokens_K[few[best]].tolist()], device=self.device)
         cache = copy.deepcopy(next(value for value in prefix.values() if hasattr(value, "get_seq_length")))
         cache.batch_repeat_interleave(len(rows_KL))
-        logs_KLV = self.vlm(input_ids=rows_KL[:, :-1], past_key_values=cache).logits.float().log_softmax(2)
+        name = "cache" if "cache" in inspect.signature(self.vlm.forward).parameters else "past_key_values"
+        logs_KLV = self.vlm(input_ids=rows_KL[:, :-1], **{name: cache}).logits.float().log_softmax(2)
         rest_K = logs_KLV.gather(2, rows_KL[:, 1:, None]).sum((1, 2))
         return words[few[best[(prior_K + config.weight * rest_K).argmax()]]].lower()
 
@@ -98,14 +104,20 @@ def _frames(video: str | Path, *counts: int) -> list[list[np.ndarray]]:
     return [[frames[at].to_ndarray(format="rgb24") for at in middles(len(frames), count)] for count in counts]
 
 
-def _time(name: str, answer: Callable[[list[Query]], list[str]], queries: list[Query], right: list[str]) -> float:
-    """The first two clips only warm it up."""
-    answer(queries[:2])
-    started = time.perf_counter()
-    words = answer(queries[2:])
-    seconds, count = time.perf_counter() - started, sum(map(str.__eq__, words, right[2:]))
-    print(f"{name}: {seconds:.1f} s for {len(words)} clips, {count} right", flush=True)
-    return seconds
+def _race(answerers: dict[str, Answerer], queries: list[Query], right: list[str]) -> list[float]:
+    """The seconds of each. They take turns, so that other work on the machine slows them alike."""
+    seconds, words = dict.fromkeys(answerers, 0.0), {name: list[str]() for name in answerers}
+    for answer in answerers.values():
+        answer(queries[:_CLIPS_TO_WARM_UP])
+    for first in range(_CLIPS_TO_WARM_UP, len(queries), _CLIPS_IN_A_TURN):
+        for name, answer in answerers.items():
+            started = time.perf_counter()
+            words[name] += answer(queries[first : first + _CLIPS_IN_A_TURN])
+            seconds[name] += time.perf_counter() - started
+    for name, own in words.items():
+        count = sum(map(str.__eq__, own, right[_CLIPS_TO_WARM_UP:]))
+        print(f"{name}: {seconds[name]:.1f} s for {len(own)} clips, {count} right")
+    return list(seconds.values())
 
 
 def main() -> None:
@@ -115,7 +127,7 @@ def main() -> None:
     add_flags(parser, ())
     options = parser.parse_args()
     settings = untrained_settings(read_settings(options))
-    rows = pd.read_csv(options.blanks).drop_duplicates("video")[: options.clips + 2]
+    rows = pd.read_csv(options.blanks).drop_duplicates("video")[: options.clips + _CLIPS_TO_WARM_UP]
     folder = settings.data.videos or options.blanks.parent
     queries = [Query(folder / video, sentence) for video, sentence in zip(rows["video"], rows["sentence"], strict=True)]
     torch.set_num_threads(settings.run.cores or torch.get_num_threads())
@@ -125,8 +137,8 @@ def main() -> None:
     def by_vfib(some: list[Query]) -> list[str]:
         return [found[0].word if isinstance(found, list) else "" for found in predictor.fill_each(some)]
 
-    plain = _time("A plain script", lambda some: list(map(script.fill, some)), queries, right)
-    print(f"{plain / _time('vfib', by_vfib, queries, right):.2f} times as fast, on {predictor.device}")
+    plain, own = _race({"A plain script": lambda some: list(map(script.fill, some)), "vfib": by_vfib}, queries, right)
+    print(f"{plain / own:.2f} times as fast, on {predictor.device}")
 
 
 if __name__ == "__main__":
