@@ -7,13 +7,14 @@ from extractors.backbones.c3d import load_c3d
 from extractors.backbones.classic import load_googlenet, load_vgg19
 from extractors.backbones.flow import Flow
 from extractors.backbones.hugging_face import HuggingFaceBackbone, load_hugging_face
-from extractors.backbones.int8 import quantise
 from extractors.backbones.user_backbones import check_output, load_user_backbone
 from extractors.backbones.video_networks import load_torchvision_network
 from extractors.backbones.vision_tower import load_vision_tower
 from extractors.config import BackboneConfig, TemporalConfig, VisionConfig
-from extractors.streams import stream_of
+from extractors.errors import ExtractorError
+from extractors.streams import flag_of, stream_of
 from extractors.video.sampling import PictureKind
+from vfib_common.int8 import is_mostly_linear, quantise
 
 __all__ = ["Backbone", "Features", "ImageBackbone", "load_backbone"]
 
@@ -32,7 +33,12 @@ def load_backbone(config: BackboneConfig, *, before_slow_work: bool = True) -> B
     if config.is_user_code or config.sampling or (config.hugging_face_name and before_slow_work):
         check_output(backbone, config)
     if config.int8:
-        quantise(backbone, config)
+        if config.backbone in config.built_in or not is_mostly_linear(backbone):
+            raise ExtractorError(
+                f"{config.backbone} is not a transformer, and would be no faster in int8; "
+                f"leave out {flag_of(config, 'int8')}"
+            )
+        quantise(backbone)
     return backbone
 
 

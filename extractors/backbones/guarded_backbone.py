@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from extractors.backbones.base import Backbone, Features
 from extractors.backbones.batch_norms import fold_batch_norms, has_batch_norms
-from extractors.backbones.int8 import Int8Linear
 from extractors.backbones.winograd import use_winograd, winograd_pays
 from extractors.errors import ExtractorError
 from vfib_common.bfloat16 import bfloat16_pays
+from vfib_common.cpu_kernels import CpuKernels
 from vfib_common.guard import MPS, FastPath, current_guard, tensor_error
+from vfib_common.int8 import Int8Linear
 
 HALF_EXTRACTION = FastPath("fused float16 extraction", "float32", 0.05)
 BFLOAT16_EXTRACTION = FastPath("bfloat16 extraction", "float32", 0.15)
@@ -156,7 +157,7 @@ class _InBfloat16(Backbone):
             layer.bfloat16()  # or autocast would do it for every batch
 
     def forward(self, pixels: Tensor) -> Features:
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16), CpuKernels():
             return self.backbone(pixels)
 
 

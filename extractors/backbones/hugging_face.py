@@ -14,6 +14,7 @@ from extractors.errors import ExtractorError
 from extractors.model_cards import FRAME_SECONDS_BY_MODEL_TYPE, model_settings
 from extractors.streams import flag_of, stream_of
 from extractors.video.sampling import KEY_FRAME_SIDE, PictureKind
+from vfib_common.cpu_kernels import keep_tokens_in_rows
 from vfib_common.hub_files import PROCESSOR, HubError, model_folder
 from vfib_common.hub_loading import build_model, load, load_model, resizes_only_on_cpu
 
@@ -30,9 +31,7 @@ class HuggingFaceBackbone(Backbone):
     def __init__(self, model: Any, processor: Any, *, has_pooler: bool = True) -> None:
         super().__init__()
         self.model, self._processor, self._has_pooler = model, processor, has_pooler
-        for name, module in model.named_modules():
-            if name.rpartition(".")[2] == "embeddings":
-                module.register_forward_hook(_tokens_in_rows)
+        keep_tokens_in_rows(model)
         key_frame = torch.zeros(1, 3, KEY_FRAME_SIDE, KEY_FRAME_SIDE, dtype=torch.uint8)
         self.pixels_per_picture = self._prepare(key_frame)["pixel_values"].numel() // 3
 
@@ -48,11 +47,6 @@ class HuggingFaceBackbone(Backbone):
         grid = regions(states) if states.ndim == 4 else states[:, -(math.isqrt(states.shape[1]) ** 2) :]
         pooled = getattr(output, "pooler_output", None) if self._has_pooler else None
         return Features(grid.mean(1) if pooled is None else pooled.flatten(1), grid)
-
-
-def _tokens_in_rows(module: object, inputs: object, tokens: Any) -> Any:
-    """SigLIP leaves its tokens transposed in memory, which every later layer would pay for with a copy."""
-    return tokens.contiguous() if isinstance(tokens, Tensor) and tokens.ndim == 3 else tokens
 
 
 def load_hugging_face(config: BackboneConfig) -> Backbone:

@@ -10,6 +10,7 @@ from extractors.backbones.base import Backbone, Features
 from extractors.config import VisionConfig
 from extractors.errors import ExtractorError
 from extractors.video.sampling import KEY_FRAME_SIDE
+from vfib_common.cpu_kernels import keep_tokens_in_rows
 from vfib_common.hub_files import PROCESSOR, TOKENIZER, HubError, model_folder
 from vfib_common.hub_loading import CHAT_MODEL, load_chat_processor, load_model, resizes_only_on_cpu
 
@@ -25,6 +26,7 @@ class VisionTower(Backbone):
     def __init__(self, model: Any, processor: Any) -> None:
         super().__init__()
         self.model, self._processor = model, processor
+        keep_tokens_in_rows(model)
         self._inputs = set(inspect.signature(model.get_image_features).parameters)
 
     def forward(self, pixels: Tensor) -> Features:

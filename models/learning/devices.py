@@ -1,16 +1,24 @@
 """Precision and threads."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
 from vfib_common.bfloat16 import bfloat16_pays, is_small
+from vfib_common.cpu_kernels import CpuKernels
 
 
 def mixed_precision(device: torch.device, *, enabled: bool = True) -> torch.autocast:
     """bfloat16 autocast. Its weight cache is on only for the CPU, since a CUDA graph cannot use it."""
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=device.type == "cpu")
+
+
+@contextmanager
+def frozen_in_bfloat16(device: torch.device, *, enabled: bool) -> Iterator[None]:
+    """Mixed precision for a transformer whose weights never change, which lets a CPU use faster kernels."""
+    with mixed_precision(device, enabled=enabled), CpuKernels() if enabled and device.type == "cpu" else nullcontext():
+        yield
 
 
 def trains_in_bfloat16(network: torch.nn.Module, device: torch.device) -> bool:

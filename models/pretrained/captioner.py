@@ -2,7 +2,6 @@
 
 import gc
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from hashlib import sha256
 from typing import Any, TypeVar
@@ -14,9 +13,10 @@ from torch import Tensor
 from models.method_settings import VisionLanguageConfig
 from models.pretrained.chat_model import TOKENS_OF_A_PICTURE, load_chat_model, outline_chat_model
 from models.pretrained.chat_prompt import ChatPrompts, Prompt, SeenClip
+from models.pretrained.int8_tower import use_int8_tower
 from models.pretrained.viewing import Viewing, is_within, scoring_only, sees_everything
 from vfib_common.bfloat16 import ComputingInFloat32, bfloat16_pays
-from vfib_common.guard import FastPath, current_guard, guarding
+from vfib_common.guard import FastPath, Guard, current_guard, guarding
 
 BFLOAT16_CAPTIONS = FastPath("bfloat16 for the vision-language model", "float32", 0.15)
 CAPTION_TREES = FastPath("captions read as a tree", "one caption at a time", 0.002)
@@ -52,7 +52,10 @@ class Captioner:
         return self._model
 
     def load(self, device: torch.device, dtype: torch.dtype) -> Any:
-        return load_chat_model(self._config, self.empty_model, device, dtype, trains=not self.is_frozen)
+        model = load_chat_model(self._config, self.empty_model, device, dtype, trains=not self.is_frozen)
+        if self.is_frozen:  # adapters keep the tower that they were trained with
+            use_int8_tower(model)
+        return model
 
     def unload(self) -> None:
         self._model, self._last = None, (None, {})
@@ -124,11 +127,11 @@ class Captioner:
     def _settle_precision(self, prompt: Prompt) -> None:
         @torch.no_grad()
         def error() -> float:
-            results = []
-            for precision in (nullcontext(), ComputingInFloat32()):
-                with precision:
-                    results.append(self._read([prompt]).probe(in_trees=False))
-            return float(np.abs(results[0] - results[1]).max())
+            clip = prompt.clip._replace(shown=prompt.clip.shown[:1], seconds=())  # each picture costs seconds on a CPU
+            short = [self.prompts.of(clip)]
+            found = self._read(short).probe(in_trees=False)
+            with ComputingInFloat32(), guarding(Guard(enabled=False)):
+                return float(np.abs(found - self._read(short).probe(in_trees=False)).max())
 
         if self.model.dtype == torch.bfloat16 and not current_guard().trusts(BFLOAT16_CAPTIONS, error):
             self.unload()

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from models.blueprint import Blueprint, PublishedModel
 from models.errors import ModelError
-from models.learning.devices import mixed_precision
+from models.learning.devices import frozen_in_bfloat16
 from models.pretrained import hub
 from vfib_common.bfloat16 import bfloat16_pays
 from vfib_common.guard import FastPath, current_guard, tensor_error
@@ -77,7 +77,7 @@ class TextTower:
 
     def _embed_tokens(self, tokens: Any, device: torch.device) -> Tensor:
         def compute(*, mixed: bool) -> Tensor:
-            with mixed_precision(device, enabled=mixed):
+            with frozen_in_bfloat16(device, enabled=mixed):
                 return self._model.get_text_features(**tokens).pooler_output.float().cpu()
 
         if not bfloat16_pays(self._model, device):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
-from models.learning.devices import mixed_precision
+from models.learning.devices import frozen_in_bfloat16
 from models.networks.language import ZeroShotEncoder
 from models.pretrained.prompts import spelling_of
 from models.questions import Question
@@ -58,7 +58,7 @@ class WordFit:
 
     def _states_of(self, text: dict[str, Tensor], device: torch.device) -> Tensor:
         def compute(*, mixed: bool) -> Tensor:
-            with mixed_precision(device, enabled=mixed):
+            with frozen_in_bfloat16(device, enabled=mixed):
                 return self._encoder(text, {}).float()
 
         if not bfloat16_pays(self._encoder, device):

@@ -19,11 +19,11 @@ from extractors.backbones.guarded_backbone import (
     WINOGRAD,
     GuardedBackbone,
 )
-from extractors.backbones.int8 import INTEGER_PRODUCTS
 from extractors.backbones.pixels import GPU_JPEG, decode_on_cpu
 from extractors.backbones.winograd import use_winograd
 from extractors.video import images
 from vfib_common.guard import MPS, Guard, guarding, tensor_error
+from vfib_common.int8 import INTEGER_PRODUCTS
 
 COARSE = np.random.default_rng(0).integers(256, size=(3, 7, 7, 3), dtype=np.uint8)
 PICTURES = [images.encode(picture.repeat(64, 0).repeat(64, 1), "jpeg") for picture in COARSE]
