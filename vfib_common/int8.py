@@ -58,8 +58,9 @@ class Int8Linear(nn.Module):
 
 def _in_levels(values: Tensor) -> tuple[Tensor, Tensor]:
     """The values as int8, and for each row the size of one level."""
-    steps = (values.abs().amax(-1, keepdim=True) / _LEVELS).clamp(min=torch.finfo(values.dtype).tiny)
-    return (values / steps).round_().clamp_(max=_LEVELS).to(torch.int8), steps
+    work = values.abs()  # and then the quotients, since new memory costs more than the division
+    steps = (work.amax(-1, keepdim=True) / _LEVELS).clamp(min=torch.finfo(values.dtype).tiny)
+    return torch.div(values, steps, out=work).round_().clamp_(max=_LEVELS).to(torch.int8), steps
 
 
 def is_mostly_linear(network: nn.Module) -> bool:

@@ -1,12 +1,18 @@
 """Precision and threads."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import copy_context
+from typing import TypeVar
 
 import torch
 
 from vfib_common.bfloat16 import bfloat16_pays, is_small
 from vfib_common.cpu_kernels import CpuKernels
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 def mixed_precision(device: torch.device, *, enabled: bool = True) -> torch.autocast:
@@ -43,3 +49,13 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def side_by_side(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """Each item gets a share of the threads. That is faster than sharing out each of a network's small steps."""
+    threads = torch.get_num_threads()
+    count = max(1, min(threads, len(items)))
+    pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(threads // count,))
+    with torch_threads(threads), pool:
+        contexts = [copy_context() for _ in items]
+        return list(pool.map(lambda context, item: context.run(work, item), contexts, items))

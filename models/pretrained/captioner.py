@@ -2,7 +2,6 @@
 
 import gc
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from hashlib import sha256
 from typing import Any, TypeVar
 
@@ -10,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from models.learning.devices import side_by_side
 from models.method_settings import VisionLanguageConfig
-from models.pretrained.chat_model import TOKENS_OF_A_PICTURE, load_chat_model, outline_chat_model
+from models.pretrained.chat_model import TOKENS_OF_A_PICTURE, load_chat_model, outline_chat_model, takes_stored_tokens
 from models.pretrained.chat_prompt import ChatPrompts, Prompt, SeenClip
 from models.pretrained.int8_tower import use_int8_tower
 from models.pretrained.viewing import Viewing, is_within, scoring_only, sees_everything
@@ -22,10 +22,12 @@ BFLOAT16_CAPTIONS = FastPath("bfloat16 for the vision-language model", "float32"
 CAPTION_TREES = FastPath("captions read as a tree", "one caption at a time", 0.002)
 CLIP_BATCHES = FastPath("clips read in batches", "one clip at a time", 0.002)
 """The tolerances are in log-probability for each token. In bfloat16 the first holds for the others too."""
-TOKENS_AT_ONCE = {"cpu": 512, "cuda": 16_384}
-"""In one pass, until memory runs out. A CPU is no faster with more."""
+TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 16_384}
+"""In one pass, until memory runs out."""
+_TOKENS_WITH_ADAPTERS_ON_A_CPU = 512
+"""Training keeps the activations, and a CPU that runs out of memory gets no second try."""
 READ_PIXELS_ALONE = {"cpu"}
-"""There, one clip keeps the vision tower busy."""
+"""There, the vision tower is fastest with one picture on each core. Only its tokens are read in batches."""
 
 _Result = TypeVar("_Result")
 
@@ -49,13 +51,12 @@ class Captioner:
             is_wanted = bfloat16_pays(self.empty_model, self._device)
             in_bfloat16 = is_wanted and not current_guard().has_refused(BFLOAT16_CAPTIONS)
             self._model = self.load(self._device, torch.bfloat16 if in_bfloat16 else torch.float32)
+            if self.is_frozen:  # adapters keep the tower that they were trained with
+                use_int8_tower(self._model)
         return self._model
 
     def load(self, device: torch.device, dtype: torch.dtype) -> Any:
-        model = load_chat_model(self._config, self.empty_model, device, dtype, trains=not self.is_frozen)
-        if self.is_frozen:  # adapters keep the tower that they were trained with
-            use_int8_tower(model)
-        return model
+        return load_chat_model(self._config, self.empty_model, device, dtype, trains=not self.is_frozen)
 
     def unload(self) -> None:
         self._model, self._last = None, (None, {})
@@ -64,7 +65,10 @@ class Captioner:
 
     @property
     def most_tokens(self) -> int:
-        return TOKENS_AT_ONCE[self._device.type] >> self._halvings
+        most = TOKENS_AT_ONCE[self._device.type]
+        if self._device.type == "cpu" and not self.is_frozen:
+            most = min(most, _TOKENS_WITH_ADAPTERS_ON_A_CPU)
+        return most >> self._halvings
 
     def tokens_to_read(self, texts: Sequence[str]) -> int:
         """At most about this many, for one clip and these texts about it."""
@@ -118,11 +122,26 @@ class Captioner:
             if count and not ((count + 1) * longest <= self.most_tokens and waiting[count].joins(waiting[0])):
                 break
             count += 1
-            if waiting[0].has_pixels and self._device.type in READ_PIXELS_ALONE:
-                break
         if count:
             self._settle_precision(waiting[0])
+        if count > 1 and self._device.type in READ_PIXELS_ALONE and waiting[0].has_pixels:
+            waiting[:count] = self._through_tower(waiting[:count])
+            count = 1 if waiting[0].has_pixels else count
         return count if count < 2 or self._trusts_batches(waiting[:2]) else 1
+
+    def _through_tower(self, prompts: Sequence[Prompt]) -> Sequence[Prompt]:
+        """With tokens in the place of their pixels, where that pays and the model allows it."""
+        model, pictures = self.model, [each.single_pictures() for each in prompts]
+        is_wanted = self._device.type in READ_PIXELS_ALONE and current_guard().enabled
+        if not (is_wanted and all(pictures) and takes_stored_tokens(model)):
+            return prompts
+
+        def tokens_of(picture: dict[str, Tensor]) -> Tensor:
+            inputs = picture | {"pixel_values": picture["pixel_values"].to(model.dtype)}
+            return model.base_model.get_image_features(**inputs).pooler_output[0]
+
+        tokens = iter(side_by_side(tokens_of, [picture for own in pictures for picture in own]))
+        return [prompt.with_tokens([next(tokens) for _ in own]) for prompt, own in zip(prompts, pictures, strict=True)]
 
     def _settle_precision(self, prompt: Prompt) -> None:
         @torch.no_grad()
@@ -151,7 +170,10 @@ class Captioner:
     def _checked_viewing(self, prompts: Sequence[Prompt], *, for_questions: bool) -> Viewing:
         if len(prompts) > 1:
             return self._read(prompts)
-        read = partial(self._read, prompts)
+
+        def read() -> Viewing:
+            return self._read(self._through_tower(prompts))
+
         viewing = self._kept(prompts[0].clip, read, for_questions=for_questions) if self.is_frozen else read()
         viewing.in_trees = viewing.can_read_trees and self._trusts(CAPTION_TREES, viewing.error_of_trees)
         return viewing

@@ -56,9 +56,14 @@ def _advice(config: VisionLanguageConfig) -> str:
     return f"{config.flag} must be a generative vision-language model, such as {VisionLanguageConfig().model}"
 
 
+def takes_stored_tokens(model: Any) -> bool:
+    return "mm_encoder_outputs" in inspect.signature(model.forward).parameters and hasattr(
+        model.config, "image_token_id"
+    )
+
+
 def check_takes_stored_tokens(config: VisionLanguageConfig, empty_model: Any) -> None:
-    takes_them = "mm_encoder_outputs" in inspect.signature(empty_model.forward).parameters
-    if not (takes_them and hasattr(empty_model.config, "image_token_id")):
+    if not takes_stored_tokens(empty_model):
         raise ModelError(
             f"{config.model} cannot be given the stored output of its vision tower in this version of transformers; "
             f"upgrade transformers, choose another {config.flag}, or use --model-variant vlm without --vision-store"

@@ -1,7 +1,7 @@
 """The request for a caption, as a vision-language model's inputs: with pictures, their stored tokens, or neither."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from models.method_settings import VisionLanguageConfig
 Shown = Sequence[Frame] | Tensor
 """A clip's key frames, or their rows of the view `picture_tokens`."""
 
+_AXES_OF_PICTURES = {"pixel_values": -4, "pixel_attention_mask": -3}
 _KEY_FRAME = (448, 448, 3)
 _TICKS_A_SECOND = 10.0
 """A processor learns a frame's time from its number in a video of some rate."""
@@ -49,6 +50,18 @@ class Prompt:
     @property
     def has_pixels(self) -> bool:
         return any(name.startswith("pixel_") for name in self.of_pictures)
+
+    def single_pictures(self) -> list[dict[str, Tensor]]:
+        """The vision tower's arguments for each picture. Empty if the model needs more than their pixels."""
+        if not (self.has_pixels and self.of_pictures.keys() <= _AXES_OF_PICTURES.keys()):
+            return []
+        parts = [value.split(1, _AXES_OF_PICTURES[name]) for name, value in self.of_pictures.items()]
+        return [dict(zip(self.of_pictures, each, strict=True)) for each in zip(*parts, strict=True)]
+
+    def with_tokens(self, tokens: Sequence[Tensor]) -> "Prompt":
+        """The vision tower's output for its `single_pictures` takes their place, as if it had been stored."""
+        rows = torch.stack(list(tokens)).float().reshape(len(self.clip.shown), -1)
+        return replace(self, clip=self.clip._replace(shown=rows), of_pictures={})
 
     def joins(self, other: "Prompt") -> bool:
         """Whether the two can share a batch."""

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from models import FeatureBank, Question, VisionLanguageConfig
+from models.learning.devices import torch_threads
 from models.learning.feature_bank import Frame
 from models.networks.captions import CaptionWriter
 from models.pretrained import captioner
@@ -23,11 +24,6 @@ pytestmark = pytest.mark.slow
 PIXELS = np.random.default_rng(0).integers(256, size=(64, 64, 64, 3), dtype=np.uint8)
 
 
-@pytest.fixture(autouse=True)
-def _batches_on_a_cpu(monkeypatch):
-    monkeypatch.setattr(captioner, "READ_PIXELS_ALONE", ())
-
-
 def scores_of(reader, clips, device=CPU):
     """Those of each clip's captions, and the size of each batch."""
 
@@ -41,15 +37,22 @@ def scores_of(reader, clips, device=CPU):
 
 
 @pytest.mark.parametrize(
-    ("kind", "sizes"),
-    [("SmolVLM", [3, 1]), ("Llava", [3, 1]), ("Qwen2VL", [3, 1]), ("Gemma3", [1] * 4), ("Qwen3_5", [1] * 4)],
+    ("kind", "as_on", "sizes"),
+    [
+        *((kind, "cuda", [3, 1]) for kind in ("SmolVLM", "Llava", "Qwen2VL")),
+        *((kind, "cpu", [3, 1]) for kind in ("SmolVLM", "Llava")),
+        *((kind, "cpu", [1] * 4) for kind in ("Qwen2VL", "Gemma3")),
+        ("Qwen3_5", "cuda", [1] * 4),
+    ],
 )
-def test_a_clips_scores_do_not_depend_on_its_neighbours(kind, sizes, tmp_path, monkeypatch):
+def test_a_clips_scores_do_not_depend_on_its_neighbours(kind, as_on, sizes, tmp_path, monkeypatch):
+    monkeypatch.setattr(captioner, "READ_PIXELS_ALONE", {as_on})
     monkeypatch.setitem(captioner.TOKENS_AT_ONCE, "cpu", 4096)
     reader = Captioner(VisionLanguageConfig(model=str(write_vision_language_model(tmp_path, kind, window=512))))
     shown = [[Frame(pixels, 0)] for pixels in (PIXELS[0], np.concatenate(PIXELS[1:3]), PIXELS[3])]
     clips = [*map(SeenClip, shown, ("", "The big red circle moves upwards", "up")), SeenClip()]
-    found, found_sizes = scores_of(reader, clips)
+    with torch_threads(2):
+        found, found_sizes = scores_of(reader, clips)
     with guarding(Guard(enabled=False)):
         expected, one_by_one = scores_of(reader, clips)
     assert (found_sizes, one_by_one) == (sizes, [1] * 4)
@@ -118,7 +121,7 @@ def test_training_in_batches_that_run_out_of_memory_takes_the_steps_of_one_clip_
             raise torch.OutOfMemoryError
         return losses(writer, text, *more)
 
-    monkeypatch.setitem(captioner.TOKENS_AT_ONCE, "cpu", 4096)
+    monkeypatch.setattr(captioner, "_TOKENS_WITH_ADAPTERS_ON_A_CPU", 4096)
     monkeypatch.setattr(CaptionWriter, "losses", running_out)
     found = lora.fit(lora.method_for(smolvlm), examples, bank, epochs=1)
     assert sizes[0] == 8 > max(sizes[-10:])
