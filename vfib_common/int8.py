@@ -66,7 +66,8 @@ def _in_levels(values: Tensor) -> tuple[Tensor, Tensor]:
 def is_mostly_linear(network: nn.Module) -> bool:
     """As a transformer is. Any other network would be no faster in int8."""
     in_convolutions = sum(layer.weight.numel() for layer in network.modules() if isinstance(layer, nn.Conv2d))
-    return sum(layer.weight.numel() for layer in network.modules() if type(layer) is nn.Linear) > in_convolutions
+    in_linear_layers = sum(layer.weight.numel() for layer in network.modules() if type(layer) is nn.Linear)
+    return in_linear_layers >= max(1, in_convolutions)
 
 
 def quantise(network: nn.Module) -> None:

@@ -20,7 +20,8 @@ def use_int8_tower(model: Any) -> None:
     suits_the_cpu = model.device.type == "cpu" and torch.cpu.get_capabilities().get("avx2") and not has_matrix_units()
     if tower is model or is_small(tower) or not (suits_the_cpu and is_mostly_linear(tower)):
         return
-    plain, twin = base.get_image_features, copy.deepcopy(base, {id(each): each for each in base.parameters()})
+    plain = copy.copy(base).get_image_features  # of a copy, or a cycle of references would keep the model in memory
+    twin = copy.deepcopy(base, {id(each): each for each in base.parameters()})
     quantise(twin.get_encoder(modality="image"))
     keep_tokens_in_rows(twin)
 

@@ -14,7 +14,7 @@ from models.pretrained.chat_prompt import SeenClip
 @torch.no_grad()
 def test_the_last_clip_is_not_read_again_but_another_clip_or_dialogue_is(smolvlm):
     reader, passes, counts, scores = Captioner(VisionLanguageConfig(model=str(smolvlm))), [], [], []
-    reader.model.register_forward_pre_hook(lambda *given: passes.append("pixel_values" in given[2]), with_kwargs=True)
+    reader.model.get_encoder("image").register_forward_pre_hook(lambda *given: passes.append(1))
     for grey, dialogue in ((0, ""), (0, ""), (0, "Hello."), (255, "Hello."), (0, "")):
         passes.clear()
         viewing = reader.read_clip(
