@@ -4,6 +4,8 @@ Left alone, Luigi exits 0 after a failure, logs at debug level, wants a central 
 every error, and lets `local_scheduler = true` override `--scheduler-url` without a word.
 """
 
+import atexit
+import gc
 import importlib
 import inspect
 import logging
@@ -61,6 +63,7 @@ def install_under_luigi_command() -> None:
     logging.getLogger("luigi-interface").addFilter(_is_not_about_the_scheduler)
     PipelineTask.event_handler(luigi.Event.FAILURE)(partial(_stop, os.getpid()))
     luigi_internals.wrap_command(_run)
+    atexit.register(gc.freeze)  # or Python would spend seconds on torch's objects before it ends
     try:
         learn_flags_of_user_methods(frame.f_locals.get("cmdline_args", sys.argv[1:]))
     except EXPECTED_ERRORS as error:

@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import shutil
@@ -22,6 +23,12 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """Slurm's tests are the longest file. They start first, so that the other worker is not idle at the end."""
     items.sort(key=lambda item: item.path.name != "test_slurm.py")
+
+
+def pytest_collection_finish():
+    """Spares each later search for garbage the millions of objects that the imports have made."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):
