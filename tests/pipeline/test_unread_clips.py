@@ -8,6 +8,7 @@ import pytest
 from extractors.stores.feature_store import FeatureStore
 from pipeline import PipelineError, open_features
 from pipeline.features.extractors import PictureExtractor
+from pipeline.stages.extract_features import ExtractStage
 
 pytestmark = pytest.mark.slow
 
@@ -82,6 +83,29 @@ def test_more_training_clips_for_a_vision_language_model_are_added_to_those_it_h
         assert len(extracted["vision"]) == len(clips_in(fresh, "val")) + count
     fresh.run("ExtractVision", **lora, vlm_training_clips=3)
     assert len(extracted["vision"]) == len(clips_in(fresh, "val") | clips_in(fresh, "test")) + 3
+
+
+@pytest.mark.parametrize("videos", ["there", "gone"])
+def test_a_shard_that_lists_only_the_chosen_training_clips_is_copied(videos, smolvlm, fresh, extracted, monkeypatch):
+    """Release 0.2.0 stored such shards."""
+
+    def chosen(stage):
+        return [[clip for clip in shard if clip.clip_id not in stage.unread] for shard in stage.decode.shards]
+
+    lora = {"model_variant": "vlm-lora", "vlm_model": smolvlm, "vlm_training_clips": 2}
+    with monkeypatch.context() as patch:
+        patch.setattr(ExtractStage, "shards", property(chosen))
+        fresh.run("ExtractVision", **lora)
+    earlier, clip_ids = fresh.stored("ExtractVision", "features.h5"), sorted(extracted.pop("vision"))
+    if videos == "gone":
+        (fresh.data / "videos").rename(fresh.data / "archive")
+    fresh.run("ExtractVision", **lora)
+    assert len(fresh.stored("ExtractVision", "features.h5")) > len(earlier)
+    found = open_features(fresh.work)
+    assert (found.clip_ids, extracted["vision"]) == (clip_ids, [])
+    for clip_id in clip_ids:
+        ((_, tokens, _),) = found.arrays(clip_id)
+        np.testing.assert_array_equal(tokens, FeatureStore(earlier).vectors(clip_id))
 
 
 def test_no_clip_is_extracted_twice_when_the_shards_change_unless_that_is_forced(fresh, reference, extracted):
