@@ -4,8 +4,6 @@ Left alone, Luigi exits 0 after a failure, logs at debug level, wants a central 
 every error, and lets `local_scheduler = true` override `--scheduler-url` without a word.
 """
 
-import atexit
-import gc
 import importlib
 import inspect
 import logging
@@ -25,6 +23,7 @@ from pipeline import luigi_internals
 from pipeline.caching.one_look import one_look
 from pipeline.config.flags import learn_flags_of_user_methods
 from pipeline.errors import EXPECTED_ERRORS, PipelineError, describe
+from pipeline.garbage import skip_full_searches
 from pipeline.launch.luigi_build import Build, opened
 from pipeline.progress import say
 from pipeline.runs import cache_usage
@@ -63,7 +62,7 @@ def install_under_luigi_command() -> None:
     logging.getLogger("luigi-interface").addFilter(_is_not_about_the_scheduler)
     PipelineTask.event_handler(luigi.Event.FAILURE)(partial(_stop, os.getpid()))
     luigi_internals.wrap_command(_run)
-    atexit.register(gc.freeze)  # or Python would spend seconds on torch's objects before it ends
+    skip_full_searches()
     try:
         learn_flags_of_user_methods(frame.f_locals.get("cmdline_args", sys.argv[1:]))
     except EXPECTED_ERRORS as error:

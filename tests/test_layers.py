@@ -6,8 +6,8 @@ import graphlib
 from tests.helpers.programs import ROOT
 
 PIPELINE_LAYERS = [
-    *("errors", "progress", "luigi_internals", "caching", "config", "hardware", "context", "data", "features"),
-    *("bundles", "training", "answers", "scoring", "report", "stages", "runs"),
+    *("errors", "progress", "garbage", "luigi_internals", "caching", "config", "hardware", "context", "data"),
+    *("features", "bundles", "training", "answers", "scoring", "report", "stages", "runs"),
     *("inference", "benchmark", "browser", "launch", "tasks", "luigi_command", "doctor", "cli"),
 ]
 

@@ -1,8 +1,6 @@
 """The `vfib` command: what is not a cached stage. It takes the same flags, and reads the same luigi.cfg."""
 
 import argparse
-import atexit
-import gc
 import io
 import os
 import sys
@@ -27,6 +25,7 @@ from pipeline.cli import (
 )
 from pipeline.config.flags import add_flags, learn_flags_of_user_methods, read_settings
 from pipeline.errors import EXPECTED_ERRORS, describe, refuse_address
+from pipeline.garbage import skip_full_searches
 
 _COMMANDS = {
     "plan": plan,
@@ -46,15 +45,9 @@ _COMMANDS = {
 }
 
 
-def _collect_garbage_rarely() -> None:
-    """Importing torch and transformers makes millions of objects. Searching them again and again takes seconds."""
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
-        _collect_garbage_rarely()
+        skip_full_searches()
     top = argparse.ArgumentParser(
         prog="vfib",
         description="Tools around the pipeline. The stages themselves run with `luigi --module pipeline RunAll`.",

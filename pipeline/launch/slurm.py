@@ -17,6 +17,7 @@ from pipeline.caching.code_key import CodeKey, whole_code_digest
 from pipeline.config.sections import Part
 from pipeline.config.settings import Settings
 from pipeline.errors import EXPECTED_ERRORS, PipelineError, describe
+from pipeline.garbage import skip_full_searches
 from pipeline.runs import building, cache_usage, submissions
 from pipeline.runs.run import Run
 from pipeline.runs.submissions import SUBMISSION_FILE
@@ -102,6 +103,7 @@ class Job:
         return submitit.helpers.DelayedSubmission(self)  # the cache holds all the state
 
     def __call__(self) -> None:
+        skip_full_searches()
         outcome = submissions.outcome_path(self.folder, self.number)
         try:
             self._work()

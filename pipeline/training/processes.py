@@ -17,6 +17,7 @@ from pipeline.caching.code_key import module_of
 from pipeline.config.settings import Settings
 from pipeline.context import Context
 from pipeline.errors import EXPECTED_ERRORS, PipelineError, describe
+from pipeline.garbage import skip_full_searches
 from pipeline.hardware import machine
 from pipeline.progress import say
 from pipeline.training.fitting import Training, train_and_save
@@ -111,6 +112,7 @@ def _train_one_share(folder: Path) -> None:
 
 
 def _main(folder: Path) -> None:
+    skip_full_searches()
     threading.Thread(target=_end_with_the_stage, daemon=True).start()
     sys.stderr = sys.stdout  # torchrun's own lines go to its log
     try:
