@@ -224,6 +224,7 @@ class DecodeStage(ShardedStage):
             machine.check_disk(self.context.cachedir, needed, "the decoded frames")
             with self.progress(todo, part) as progress:
                 yield lambda index: self._decode_shard(index, pool, progress, tally, temporary=temporary)
+                progress.skip(progress.remaining)  # what another run has decoded meanwhile
         tally.say_total(self.label)
 
     def is_left_behind(self, index: int) -> bool:
@@ -260,6 +261,9 @@ class DecodeStage(ShardedStage):
             wanted = {clip.clip_id for clip in self.shards[index]} - self.to_leave_out(index)
         return self.videos_of(index, wanted)
 
+    def count_to_make(self, index: int) -> int:
+        return sum(len(video.spans) for video in self._videos_to_decode(index))
+
     def videos_of(self, index: int, wanted: set[str] | None = None) -> list[Video]:
         spans = defaultdict(list)
         for clip in self.shards[index]:
@@ -275,10 +279,9 @@ class DecodeStage(ShardedStage):
         shard, output = self.shards[index], self.outputs[index]
         with self.drafting(index) as draft:
             if draft is None:
-                return progress.skip(len(shard))
+                return
             old, wanted = output.record(), self._clips_to_redo(index)
             videos, mended = self._videos_to_decode(index), self.mended(index)
-            progress.skip(len(shard) - sum(len(video.spans) for video in videos))
             kept = (
                 ()
                 if wanted is None
@@ -306,7 +309,6 @@ class DecodeStage(ShardedStage):
                 WHOLE_DIGESTS: sorted(self._whole_digests(shard)),
             }
             draft.notes.update(notes)
-        return None
 
     def _whole_digests(self, shard: list[Clip]) -> Iterator[tuple[str, str]]:
         """Hashes each video while it is in the page cache, so that later runs can tell an edit from a new time."""

@@ -151,6 +151,11 @@ class ExtractorStage(ShardedStage):
                 yield lambda index: self._fill_shard(index, progress)
                 progress.skip(progress.remaining)  # the clips that failed, that are silent, or that another run did
 
+    def count_to_make(self, index: int) -> int:
+        if self._why_all_is_redone(index):
+            return len(self.shards[index]) - len(self.to_leave_out(index))
+        return len(self.outdated(index) | self.lacking(index))
+
     def _fill_shard(self, index: int, progress: Progress) -> None:
         with self.drafting(index) as draft:
             if draft:
@@ -168,6 +173,7 @@ class ExtractorStage(ShardedStage):
                 draft.notes |= self._notes_on_decoding(index) | self.code_notes
                 draft.notes |= {"failed": failed, LEFT_OUT: sorted(left_out)}
                 copied = self._held_elsewhere(index, own - kept - left_out)
+                progress.skip(sum(map(len, copied.values())))
                 new = own.difference(kept, left_out, *copied.values())
                 shard = Shard(new, decoded.folder / FRAMES_FILE, draft.folder, progress.advance, self.control)
                 draft.notes |= self.extractor.write(shard)

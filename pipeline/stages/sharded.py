@@ -250,7 +250,11 @@ class ShardedStage(Stage):
     def make_shards(self, todo: list[int], wanted: list[int], part: Part | None) -> None:
         raise NotImplementedError
 
+    def count_to_make(self, index: int) -> int:
+        """How many of the shard's clips are neither stored already nor to be left out."""
+        return len(self.shards[index])
+
     def progress(self, todo: list[int], part: Part | None) -> Progress:
-        total = sum(len(self.shards[index]) for index in todo)
+        total = sum(map(self.count_to_make, todo))
         label = self.label if self.detail else self.name
         return self.context.progress(f"{label} {part}" if part else label, total, "clips")

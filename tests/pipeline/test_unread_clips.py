@@ -48,6 +48,15 @@ def test_tuning_on_validation_leaves_the_test_clips_to_a_later_run_that_trains_n
     assert fresh.metrics()["clips"] == reference.metrics()["clips"]
 
 
+def test_progress_counts_only_the_clips_that_are_worked_on(fresh, capsys):
+    later = len(clips_in(fresh, "test"))
+    for splits, count in (("val", len(fresh.videos()) - later), ("val,test", later)):
+        fresh.run("Evaluate", evaluate_splits=splits)
+        said = capsys.readouterr().err
+        for stage in ("DecodeClips", "ExtractSpatial", "ExtractTemporal"):
+            assert f"{stage}: {count}/{count} clips" in said
+
+
 def test_without_the_videos_a_training_is_refused_and_never_reads_zeros(models, fresh, capsys):
     fresh.run("Evaluate", **models)
     (fresh.data / "videos").rename(fresh.data / "archive")
