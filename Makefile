@@ -6,8 +6,9 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 run: install
 	.venv/bin/luigi --module pipeline RunAll
 
-# Two workers share the cores, so torch's idle threads must not spin. The tests start hundreds of Pythons.
+# Two workers share the cores, so torch has one thread unless vfib asks for more, and idle ones must not spin.
 test test-quick: export OMP_WAIT_POLICY = PASSIVE
+test test-quick: export OMP_NUM_THREADS = 1
 test: install
 	.venv/bin/python -m compileall -q benchmarks extractors manifests models pipeline vfib_common
 	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
