@@ -10,6 +10,7 @@ from hypothesis import settings
 
 from manifests.demo import render_demo
 from pipeline.caching.module_sources import begin_run
+from pipeline.garbage import skip_full_searches
 from tests.helpers.chat_server import chat_server
 from tests.helpers.colour_project import ColourProject
 from tests.helpers.programs import ROOT
@@ -28,7 +29,7 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Spares each later search for garbage the millions of objects that the imports have made."""
     gc.freeze()
-    gc.set_threshold(20_000)
+    skip_full_searches()
 
 
 def pytest_runtest_setup(item):

@@ -42,7 +42,7 @@ def scores_of(reader, clips, device=CPU):
         *((kind, "cuda", [3, 1]) for kind in ("SmolVLM", "Llava", "Qwen2VL")),
         *((kind, "cpu", [3, 1]) for kind in ("SmolVLM", "Llava")),
         *((kind, "cpu", [1] * 4) for kind in ("Qwen2VL", "Gemma3")),
-        ("Qwen3_5", "cuda", [1] * 4),
+        *((kind, "cuda", [1] * 4) for kind in ("Gemma3", "Qwen3_5")),
     ],
 )
 def test_a_clips_scores_do_not_depend_on_its_neighbours(kind, as_on, sizes, tmp_path, monkeypatch):
